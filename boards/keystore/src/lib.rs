@@ -15,7 +15,7 @@ use trust::SecretKey;
 const RECORD_KIND: u8 = 1;
 const FORMAT_VERSION: u8 = 1;
 /// The longest payload that any release may write. Older releases must be able to read a newer
-/// record, or they would take the flash for blank and replace the board's identity.
+/// record, or they would mistake the flash for blank and replace the board's identity.
 const MAX_PAYLOAD: usize = 256;
 
 type KeyJournal = Journal<{ journal::footprint(1 + size_of::<SecretKey>()) }>;

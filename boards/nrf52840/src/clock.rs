@@ -45,10 +45,10 @@ impl sx1276::Clock for Rtc {
 }
 
 /// A guard that keeps the 32 MHz crystal running. The internal oscillator is too inexact for the
-/// baud rate and for the thermometer. Use it only in thread mode.
+/// baud rate and for the thermometer. Use the guard only in thread mode.
 ///
-/// `embassy-nrf` can only start the crystal for good, and the crystal would then draw current in
-/// sleep.
+/// `embassy-nrf` can start the crystal but never stop it, and the crystal would then draw current
+/// in sleep.
 pub(crate) struct FastCrystal(());
 
 static CRYSTAL_USERS: AtomicU8 = AtomicU8::new(0);

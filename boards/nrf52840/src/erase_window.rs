@@ -1,7 +1,8 @@
 //! Tells the flash driver when the radio is idle.
 //!
-//! An erase stops the processor, so it may run only while the radio task sleeps. The radio task
-//! opens a window for each sleep, and the flash driver erases for as much of it as is left.
+//! An erase stops the processor, so it may run only while the radio task sleeps. Each such sleep is
+//! an *erase window*: the radio task announces when it will end, and the flash driver erases only
+//! until then.
 
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -16,7 +17,7 @@ use crate::wake::wake_core;
 /// erase. The core is not woken for a shorter one.
 const MIN_USEFUL_WINDOW: Duration = Duration::from_millis(5);
 
-/// When the radio task next has work. Until that task starts, the window is endless.
+/// When the radio task next has work. Until that task has started, erasing is always allowed.
 static WINDOW_END: CriticalSectionMutex<Cell<Instant>> =
     CriticalSectionMutex::new(Cell::new(Instant::NEVER));
 /// Whether an erase may be waiting for the next window.

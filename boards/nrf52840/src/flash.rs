@@ -16,8 +16,9 @@ const SETTINGS_PAGES: u32 = 4;
 const KEY_START: u32 = 0xF_8000;
 const KEY_PAGES: u32 = 4;
 const LOG_END: u32 = KEY_START;
-/// The first pages of a log, up to this many, end at `LOG_END`. Any further pages lie below them,
-/// so that a log can grow from one release to the next without moving its records.
+/// Up to this many pages of a log, counted from its first, lie directly below `LOG_END`. Any
+/// further pages lie below those. So a later release can lengthen a log of this size without moving
+/// its records.
 const LOG_TOP_PAGES: u32 = 160;
 /// Both images end at or below this address.
 pub(crate) const IMAGE_END: u32 = ACTIVE.end;

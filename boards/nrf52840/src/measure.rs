@@ -8,8 +8,8 @@ use embassy_nrf::temp::Temp;
 use crate::clock::FastCrystal;
 use crate::interrupts::Irqs;
 
-/// Panics in an interrupt handler. Code in thread mode never pre-empts other such code, so a
-/// blocking function there has its peripheral to itself.
+/// Panics if it is called in an interrupt handler. Code in thread mode never pre-empts other code
+/// in thread mode, so a blocking function there has exclusive use of its peripheral.
 fn assert_thread_mode() {
     use cortex_m::peripheral::{SCB, scb::VectActive};
     assert!(SCB::vect_active() == VectActive::ThreadMode);

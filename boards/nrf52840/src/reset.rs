@@ -29,7 +29,8 @@ pub(crate) struct CrashTrace {
     text: [u8; TEXT_LEN],
 }
 
-/// This section is not initialised at the start, so it keeps its contents across a reset.
+/// The record of the last crash. Its section is not initialised at the start, so the record
+/// survives a reset.
 #[unsafe(link_section = ".uninit.crash")]
 static mut CRASH: MaybeUninit<CrashTrace> = MaybeUninit::uninit();
 

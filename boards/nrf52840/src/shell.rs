@@ -77,7 +77,8 @@ impl<S: Settings> Shell<S> {
         firmware: &mut dyn Firmware,
         out: &mut Report<'_>,
     ) -> Option<Reboot> {
-        // Otherwise the first `status` would report a radio that has not been checked yet.
+        // Wait for the radio's first reset, or `status` could report `radio: ok` before that is
+        // known.
         while radio::is_starting() {
             yield_now().await;
         }

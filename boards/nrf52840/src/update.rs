@@ -7,13 +7,13 @@
 
 use lora_icn_boot::{ACTIVE, STATE, nvmc};
 
-/// In the state page's first word, this asks for a swap. It stays there while the new image is on
-/// trial.
+/// The value of the state page's first word that requests a swap. The word keeps this value while
+/// the new image is on trial.
 const SWAP: u32 = 0xF0F0_F0F0;
-/// In the first word, this means that the bootloader has put the previous image back.
+/// The value of the first word after the bootloader has put the previous image back.
 const REVERTED: u32 = 0xC0C0_C0C0;
-/// In the first word, this confirms the running image. Any other value would too, but zero can be
-/// written over the other two without an erase.
+/// The value of the first word that confirms the running image. Any value but the two above would
+/// do, but zero can be written over them without an erase.
 const CONFIRMED: u32 = 0;
 /// The address of the second word. Unless that word is blank, the bootloader swaps nothing,
 /// whatever the first word is.
@@ -49,7 +49,8 @@ impl Bootloader {
         })
     }
 
-    /// Returns whether the running image is confirmed, on trial or rolled back to.
+    /// Returns whether the running image is confirmed, is on trial, or has been restored by a
+    /// rollback.
     pub fn image_state(&self) -> ImageState {
         self.0
     }

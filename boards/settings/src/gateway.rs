@@ -27,8 +27,8 @@ const ALONE: (u8, u8) = (0, 1);
 /// The orders SO, MO and BO that `schedule auto` uses for spreading factors 7 to 12.
 ///
 /// Each has the shortest slot that fits a full frame, and a multi-superframe of at most 30.72 s
-/// where that slot allows it. At SF7, 104 slots in 30.72 s carry 50 pull nodes; two multi-superframes
-/// of half that length have as many slots, and twice as much CAP for joining.
+/// where that slot allows it. SF7 has a multi-superframe of half that length, which doubles the CAP
+/// time for joining. It still has 104 GTSs in 30.72 s, enough for 50 pull nodes.
 const AUTOMATIC_ORDERS: [[u8; 3]; 6] = [
     [2, 4, 4],
     [3, 5, 5],

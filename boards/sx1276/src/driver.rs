@@ -16,8 +16,8 @@ const RESET_PULSE: Duration = Duration::from_millis(1);
 const RESET_RECOVERY: Duration = Duration::from_millis(10);
 /// The wait for image calibration: twice its typical duration (section 2.1.3.8).
 const CALIBRATION: Duration = Duration::from_millis(20);
-/// The wait for the crystal after sleep, without which the FIFO does not work: twice the typical
-/// TS_OSC.
+/// The wait for the crystal to start after sleep, since the FIFO does not work until then. It is
+/// twice the typical TS_OSC.
 const CRYSTAL_START: Duration = Duration::from_micros(500);
 /// The range of the chip's own receive timeout. A longer window uses continuous reception, which
 /// the driver ends itself.
@@ -121,6 +121,7 @@ impl<Spi: SpiDevice, Out: OutputPin, In: InputPin + Wait, C: Clock> Sx1276<Spi, 
         let (prepared, rx_symbols) = self.plan_operation(channel, operation)?;
         let was_asleep = matches!(self.state, State::Asleep);
         self.enter_idle_mode(Mode::Standby)?;
+        // This read only checks that the chip is still in LoRa mode, so its answer is not used.
         self.chip.is_in_mode(Mode::Standby)?;
         if was_asleep && prepared.mode == Mode::Transmit {
             self.pause(CRYSTAL_START).await;

@@ -42,7 +42,8 @@ impl App {
         }
     }
 
-    /// Handles a restart of the host's bridge, which has lost its routes and wants no capture yet.
+    /// Handles a restart of the host's bridge. The new bridge has no routes to the gateway, and has
+    /// not requested a capture.
     pub(crate) fn handle_host_restart(&mut self) {
         if let Ok(network) = &mut self.network {
             network.gateway.handle_upstream_restart();

@@ -124,7 +124,7 @@ impl Mac for CapturingMac {
     }
 }
 
-/// The core's task's access to the [`CapturingMac`], and through it to the MAC.
+/// The handle through which the core's task uses the [`CapturingMac`] and the MAC inside it.
 pub(crate) struct CapturingMacHandle(MacHandle<CapturingMac>);
 
 impl CapturingMacHandle {
@@ -162,7 +162,8 @@ impl CapturingMacHandle {
     }
 }
 
-/// Queues a capture message for the host, unless that could crowd out a packet.
+/// Queues a capture message for the host. The message is dropped if it might leave no room for an
+/// NDN packet.
 fn send(link: &Link, message: &[u8]) {
     if let Ok(bytes) = link.emit_capture(message)
         && outbox::has_room_to_spare()

@@ -17,8 +17,9 @@ use crate::app::App;
 use crate::outbox;
 use crate::reports::GatewayReports;
 
-/// Half of the receive buffer, which is 110 ms of input, can wait while the core or a flash erase has
-/// the processor. If more arrives, the port is reopened and `line.overruns` is counted.
+/// The size of the receive buffer. Half of it, which is 110 ms of input, can wait while the core or
+/// a flash erase has the processor. If more arrives, the port is reopened and `line.overruns` is
+/// counted.
 const RX_BUFFER_LEN: usize = 2560;
 const TX_BUFFER_LEN: usize = 128;
 /// The wait before a reboot, in which the last reply reaches the host.
@@ -50,7 +51,7 @@ pub(crate) async fn run(
     };
     outbox::queue_frame(app.borrow().platform.link.emit_hello());
     outbox::queue_text("\nLoRa-ICN gateway; `help` lists the commands\n");
-    // After a reset the status is shown unasked, since it tells why a gateway is not working.
+    // After a reset `status` runs by itself, since its reply shows why a gateway is not working.
     console.handle_text(b"status\n").await;
     loop {
         let mut port = serial.open(&mut rx_buffer, &mut tx_buffer);

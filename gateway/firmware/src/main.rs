@@ -59,7 +59,8 @@ fn start(spawner: Spawner) {
     spawn_tasks(spawner, app, board.serial, shell);
 }
 
-/// This is not inlined, so that the tasks' futures are not on the stack while the gateway starts.
+/// Spawns the core's task and the host link's task. This is not inlined, so that the tasks' futures
+/// are not on the stack while the gateway starts.
 #[inline(never)]
 fn spawn_tasks(
     spawner: Spawner,

@@ -10,9 +10,11 @@ use crate::app::App;
 use crate::network::Network;
 use crate::platform::GatewayPlatform;
 
-/// The number of nodes in one reply to `nodes`. The reply must fit the outbox.
+/// The number of nodes in one reply to `nodes`. The reply must fit the text queue in
+/// [`crate::outbox`].
 const NODES_PER_REPLY: usize = 25;
 
+/// Answers the shell's commands from the state of the running gateway.
 pub(crate) struct GatewayReports(pub(crate) &'static RefCell<App>);
 
 impl GatewayReports {

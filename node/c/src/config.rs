@@ -93,7 +93,9 @@ pub struct Config {
     pub streams: *const Stream,
     /// The site's name: 1 to 32 letters, digits, '.', '_' or '-', starting with a letter or digit.
     pub site: *const c_char,
-    /// The node's name, under the same rules. Changing the site or the name starts a new log.
+    /// The node's name, under the same rules. If the site or the name changes between starts, the
+    /// log is kept: older readings keep their previous name, and the new name has reading numbers
+    /// of its own.
     pub name: *const c_char,
     /// The site's public key, as 66 hexadecimal digits.
     pub anchor: *const c_char,

@@ -29,8 +29,9 @@ pub enum EventKind {
     Fetched = 6,
     /// The lifetime of a fetch has passed without an answer.
     Unanswered = 7,
-    /// `lora-icn set` has changed the node's settings. Sets `interval_ms`. The log keeps the change
-    /// until the node is started with other intervals or another max_delay_ms than before.
+    /// `lora-icn set` has changed the node's settings. Sets `interval_ms`. The change survives
+    /// restarts, until the node is started with intervals or a max_delay_ms that differ from those
+    /// of its previous start.
     Configured = 8,
     /// A file from `lora-icn publish` is in the port's flash, where it stays until the next file
     /// comes. Sets `name`, `offset` and `length`.

@@ -22,8 +22,9 @@ pub(crate) fn check<T>(pointer: *const T) -> Result<(), Error> {
 
 /// Reads and checks the `size` field with which a struct starts.
 ///
-/// A size below this release's is refused, because no struct that C allocates and sizes has grown
-/// yet. Once one grows, its earlier size must still be accepted, with zeros for the missing fields.
+/// A size below this release's is refused, because every struct with such a field from C still has
+/// its original size. When a release adds fields to one, it must go on accepting the earlier size,
+/// with zeros for the missing fields.
 pub(crate) unsafe fn size<T>(pointer: *const T) -> Result<usize, Error> {
     check(pointer)?;
     let size = pointer.cast::<u32>().read() as usize;

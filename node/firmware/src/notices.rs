@@ -1,4 +1,7 @@
 //! Passes the node core's events from the core's task to the shell's task.
+//!
+//! A *notice* here is a line of text for the user. It is unrelated to the protocol's notices, which
+//! are Interests.
 
 use embassy_sync::blocking_mutex::raw::ThreadModeRawMutex;
 use embassy_sync::signal::Signal;

@@ -11,6 +11,7 @@ use crate::app::App;
 use crate::network::Network;
 use crate::platform::NodePlatform;
 
+/// Answers the shell's commands from the state of the running node.
 pub(crate) struct NodeReports(pub(crate) &'static RefCell<App>);
 
 impl NodeReports {

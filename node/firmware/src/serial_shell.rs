@@ -35,7 +35,7 @@ pub(crate) async fn run(
     app: &'static RefCell<App>,
 ) {
     let (mut rx_buffer, mut tx_buffer) = ([0; RX_BUFFER_LEN], [0; TX_BUFFER_LEN]);
-    // After a reset the status is shown unasked, since it tells why a node is not working.
+    // After a reset `status` runs by itself, since its reply shows why a node is not working.
     let mut first_command = "status";
     loop {
         let mut port = serial.open(&mut rx_buffer, &mut tx_buffer);

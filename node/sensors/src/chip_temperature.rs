@@ -12,7 +12,8 @@ pub(crate) const SENSOR: BuiltInSensor = BuiltInSensor {
     attach,
 };
 
-/// A sensor with wires would take its pins from `Spare`, and keep them in its struct.
+/// Sets up the thermometer. A sensor with wires would take its pins from `Spare` here, and keep
+/// them in its struct.
 fn attach(_: Spare) -> &'static mut dyn Sensor {
     static THERMOMETER: StaticCell<Thermometer> = StaticCell::new();
     THERMOMETER.init(Thermometer)

@@ -10,7 +10,8 @@ use oorandom::Rand64;
 
 use crate::site::{Node, Site};
 
-/// Whether the slots suffice can depend on who joins first, so this many random orders must fit too.
+/// Whether the slots suffice can depend on the order in which nodes join. So a schedule must also
+/// admit all nodes in this many random orders.
 const JOIN_ORDERS: usize = 8;
 
 /// The seed of those orders. It is fixed so that a site always gets the same schedule.

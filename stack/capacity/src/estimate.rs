@@ -11,7 +11,7 @@ use crate::wear::{self, FlashWear};
 /// Above this radio loss, nodes lose their gateway too often for the model to hold.
 const MAX_RADIO_LOSS: f64 = 0.5;
 
-/// The approximate frames that a gateway sends to let one node join.
+/// The approximate number and size of the frames that a gateway sends while one node joins.
 struct JoinFrames {
     with_payload: f64,
     mean_payload_len: usize,
@@ -30,7 +30,7 @@ const SECURED_JOIN: JoinFrames = JoinFrames {
     acks: 8.0,
 };
 
-/// The reason why the arithmetic does not cover a site.
+/// The reason why no estimate can be made for a site.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NotCovered {
     /// Some packets use the CAP, beacons or indirect transmission instead of slots.
@@ -50,15 +50,15 @@ pub struct Estimate {
     pub busiest_node_duty: f64,
     /// How full each bounded resource is.
     pub utilization: Utilization,
-    /// The years that the gateway's journal lasts while its collector is connected, or why they are
-    /// too few.
+    /// How many years the flash of the gateway's journal lasts while its collector is connected.
+    /// See [`FlashWear`] for when this is an error.
     pub flash_years: Result<f64, FlashWear>,
 }
 
-/// How full each resource that limits a site is. 1 is full.
+/// The used fraction of each resource that limits a site, where 1 means full.
 #[derive(Clone, Copy, Debug)]
 pub struct Utilization {
-    /// The uplink slots of the node that needs the largest share of its own.
+    /// The fraction of its own uplink slots that a node needs, for the node where that is highest.
     pub busiest_node_slots: f64,
     /// The gateway's reassembly buffers.
     pub reassembly_buffers: f64,
@@ -105,12 +105,12 @@ impl Estimate {
             join_spacing: join_airtime(site, &schedule) / spare_duty,
         };
 
-        // A first pass finds the airtime that all requests would take. If the gateway lacks that
-        // airtime, every node gets the same share of its requests.
-        let loads = |served| {
+        // A first pass finds the airtime that all requests would take. If the gateway has less than
+        // that, the second pass serves the same fraction of every node's requests.
+        let loads = |served_share| {
             let shared = SharedConditions {
                 highest_gts,
-                served_share: served,
+                served_share,
                 fragment_senders,
             };
             Vec::from_iter(models.iter().map(|model| model.load(shared)))

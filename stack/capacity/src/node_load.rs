@@ -5,7 +5,7 @@
 use dsme_lora::{Band, Gts, GtsAllocation, IdleListening, RxWindowMode, Schedule};
 use micros::Duration;
 
-use crate::probability::{sync_loss_probability, mean_over_intervals, mean_over_whole_slots};
+use crate::probability::{mean_over_intervals, mean_over_whole_slots, sync_loss_probability};
 use crate::site::{Node, Site};
 use crate::uplink::{FragmentSenders, REPORT_INTERVAL, Uplink};
 
@@ -14,13 +14,13 @@ use crate::uplink::{FragmentSenders, REPORT_INTERVAL, Uplink};
 pub struct NodeLoad {
     /// The readings that the node takes in a second.
     pub readings_per_s: f64,
-    /// The frames that it transmits in a second, repeats included.
+    /// The frames that the node transmits in a second, retransmissions included.
     pub frames_per_s: f64,
-    /// The receive windows that it opens in a second.
+    /// The receive windows that the node opens in a second.
     pub windows_per_s: f64,
-    /// The share of the time for which it transmits.
+    /// The share of the time for which the node transmits.
     pub transmit_share: f64,
-    /// The share of the time for which its receiver is on.
+    /// The share of the time for which the node's receiver is on.
     pub receive_share: f64,
     /// The seconds from a sample or a request until the gateway has the reading, without loss or a
     /// queue. `None` if the node has no uplink slot.
@@ -36,7 +36,7 @@ pub struct NodeLoad {
     pub(crate) health_value_len: usize,
 }
 
-/// The effects that all nodes together have on each one.
+/// The inputs to one node's estimate that depend on all the nodes together.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SharedConditions {
     /// The highest GTS that beacons acknowledge, which determines their length.
@@ -46,7 +46,7 @@ pub(crate) struct SharedConditions {
     pub fragment_senders: FragmentSenders,
 }
 
-/// What a node's receiver does, apart from searching for its gateway.
+/// What a node's receiver does, apart from scanning after it has lost the beacons.
 struct Reception {
     /// The rate of received beacons.
     beacons: f64,
@@ -90,9 +90,9 @@ impl<'a> NodeModel<'a> {
             RxWindowMode::WholeSlot => self.reception_in_whole_slots(),
             _ => self.reception_in_measured_windows(shared, frames.count, readings, interests),
         };
-        // A search lasts until the next beacon and, if that one is lost too, until the one after.
+        // A scan lasts until the next beacon and, if that one is lost too, until the one after.
         let interval = self.beacon_interval();
-        let searching =
+        let scanning =
             reception.beacons * sync_loss_probability(1.0 - delivery) * interval * (2.0 - delivery);
         let gap = self.uplink_gap().unwrap_or(interval);
         NodeLoad {
@@ -100,7 +100,7 @@ impl<'a> NodeModel<'a> {
             frames_per_s: frames.count,
             windows_per_s: reception.windows,
             transmit_share: frames.airtime,
-            receive_share: (reception.share + searching).min(1.0 - frames.airtime),
+            receive_share: (reception.share + scanning).min(1.0 - frames.airtime),
             worst_delay_s: self.worst_delay(),
             allocation: self.allocation,
             downlink_share: interests * self.interest_airtime().as_secs_f64(),
@@ -159,6 +159,8 @@ impl<'a> NodeModel<'a> {
             let phase = schedule.multisuperframe() * gts.phase().into();
             (phase + schedule.gts_offset(gts.index())).as_secs_f64()
         };
+        // The time from the node's downlink slot to its next uplink slot. If the periods differ
+        // that time varies, so the worst case is taken.
         let turnaround = match downlink.period() == uplink.period() {
             true => (start(uplink) - start(downlink)).rem_euclid(gap),
             false => gap,
@@ -175,8 +177,8 @@ impl<'a> NodeModel<'a> {
     }
 
     /// Returns the rate of the node's readings and of the gateway's Interests for them. A pull node
-    /// that cannot keep up is asked less often.
-    fn reading_and_interest_rates(&self, served: f64) -> (f64, f64) {
+    /// that cannot keep up is asked less often. `served_share` is as in [`SharedConditions`].
+    fn reading_and_interest_rates(&self, served_share: f64) -> (f64, f64) {
         let (wanted, delivery) = (self.wanted_rate(), self.site.delivery_probability());
         let (Some(exchange), Some(uplink_gap), Some(downlink_gap)) =
             (self.exchange_time(), self.uplink_gap(), self.downlink_gap())
@@ -184,24 +186,30 @@ impl<'a> NodeModel<'a> {
             return (wanted, 0.0);
         };
         if !self.site.profile.custody {
-            let interests = wanted.min(downlink_gap.recip()) * served;
+            let interests = wanted.min(downlink_gap.recip()) * served_share;
             return (interests * delivery, interests);
         }
-        let (reading, transmissions) = (self.uplink.reading_frames(), self.uplink.mean_transmissions());
+        let (reading, transmissions) = (
+            self.uplink.reading_frames(),
+            self.uplink.mean_transmissions(),
+        );
         let is_persistent = self.site.consumer.persistent;
+        // The mean time for which one request occupies the node.
         let mut service_time = downlink_gap / delivery;
         if is_persistent {
             let resent = (reading.count - 1.0) * (transmissions - 1.0) + (delivery.recip() - 1.0);
             service_time += (exchange / downlink_gap).floor() * downlink_gap
                 + resent * self.uplink.ack_period(uplink_gap);
         }
-        // Only one request can wait, so random requests are skipped sooner: an M/D/1/2 queue.
+        // Only one request can wait while another is served. Requests at random times therefore get
+        // skipped even below full load, as in an M/D/1/2 queue.
         let requested = match self.node.traffic.exponential && is_persistent {
             true => wanted / ((-wanted * service_time).exp() + wanted * service_time),
             false => wanted.min(service_time.recip()),
         };
-        let affordable = self.site.duty_budget(Band::Uplink) / (reading.airtime * transmissions);
-        let readings = requested.min(affordable) * served;
+        let duty_limited_rate =
+            self.site.duty_budget(Band::Uplink) / (reading.airtime * transmissions);
+        let readings = requested.min(duty_limited_rate) * served_share;
         // The gateway asks again if the Interest or the reply is lost.
         (
             readings,
@@ -246,8 +254,9 @@ impl<'a> NodeModel<'a> {
         }
     }
 
-    /// Returns the rate of received beacons. The node receives the first beacon that arrives after
-    /// each of its frames, and one more each time that it has been idle for the MAC's longest gap.
+    /// Returns the rate of received beacons. After each frame that it sends, the node listens for
+    /// beacons until it receives one. It also receives a beacon whenever it has gone without one
+    /// for [`IdleListening::max_beacon_gap`].
     fn beacon_rate(&self, idle: &IdleListening, frames: f64, readings: f64) -> f64 {
         let (interval, delivery) = (self.beacon_interval(), self.site.delivery_probability());
         let stride = (idle.max_beacon_gap().as_secs_f64() / interval).round();
@@ -258,7 +267,8 @@ impl<'a> NodeModel<'a> {
         let period = self.uplink.ack_period(gap);
         let idle_beacons =
             |periods: f64| ((periods * period / interval / stride - 1e-9).ceil() - 1.0).max(0.0);
-        // A burst is the frames of one reading, or of one report if readings are rarer.
+        // A burst is the frames of one reading, or of one health report if readings are rarer than
+        // reports.
         let bursts = readings.max(REPORT_INTERVAL.recip());
         let later_frames = (frames / bursts - 1.0).max(0.0);
         let idle_beacons_in = |time: f64| {

@@ -4,10 +4,11 @@ use dsme_lora::{BEACON_HISTORY_LEN, MAX_EXTRA_LOST_BEACONS, MAX_LOST_BEACONS};
 
 use crate::site::Traffic;
 
-/// The number of equally likely values that stand for a distribution.
+/// The number of equally likely values by which a distribution is approximated.
 const POINTS: u32 = 20;
 
-/// The number of health reports over which [`shares_slot_with_report`] averages: a day's.
+/// The number of health reports over which [`shared_slot_probability`] averages, which is one day
+/// of reports.
 const REPORTS: u32 = 24;
 
 /// Returns the mean of `f` over a uniform distribution from 0 to 1, by the midpoint rule.
@@ -33,15 +34,16 @@ pub(crate) fn mean_over_intervals(traffic: Traffic, f: impl Fn(f64) -> f64) -> f
     })
 }
 
-/// Returns the mean of `f` for a time of so many `slots`. Frames are sent only in slots, so the time
-/// between two frames is one of the two whole numbers next to `slots`.
+/// Returns the mean of `f` over the whole numbers just below and above `slots`, weighted so that
+/// their mean is `slots`. Frames are sent only in slots, so the time between two frames is always a
+/// whole number of slots.
 pub(crate) fn mean_over_whole_slots(slots: f64, f: impl Fn(f64) -> f64) -> f64 {
     f(slots.floor()) * (1.0 - slots.fract()) + f(slots.ceil()) * slots.fract()
 }
 
-/// Returns the probability that a reading waits for the same slot as a health report, where slots
-/// are `gap` seconds apart. Both count their intervals from the registration, so they can stay in
-/// step.
+/// Returns the probability that a reading and a health report wait for the same slot, where slots
+/// are `gap` seconds apart. Readings and reports are both timed from the registration, so they can
+/// coincide far more often than by chance.
 pub(crate) fn shared_slot_probability(traffic: Traffic, report_interval: f64, gap: f64) -> f64 {
     let interval = traffic.interval.as_secs_f64();
     if traffic.exponential {
@@ -60,7 +62,7 @@ pub(crate) fn shared_slot_probability(traffic: Traffic, report_interval: f64, ga
 }
 
 /// Returns the probability that a received beacon is followed by so many lost ones that the node
-/// starts to search for its gateway.
+/// starts to scan for its gateway. `loss` is the probability of losing one beacon.
 ///
 /// The MAC tolerates one more loss in a row for each earlier loss in its history, up to a limit.
 /// The number of earlier losses is binomial.

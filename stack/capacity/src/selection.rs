@@ -14,7 +14,8 @@ use crate::wear::FlashWear;
 /// The highest SO, MO and BO of IEEE 802.15.4.
 const MAX_ORDER: u8 = 14;
 
-/// What the user has fixed of a schedule, and how the rest is chosen.
+/// The parameters of a schedule that the user has fixed, and preferences for choosing the others. A
+/// parameter that is `None` is not fixed.
 #[derive(Clone, Copy, Debug)]
 pub struct ScheduleConstraints {
     /// The MAC symbol. `None` stands for that of [`SuperframeConfig::PAPER`].
@@ -27,9 +28,10 @@ pub struct ScheduleConstraints {
     pub bo: Option<u8>,
     /// Whether CAP reduction is used.
     pub cap_reduction: Option<bool>,
-    /// Whether the paper's slot length matters more than the length of its multi-superframe.
+    /// Whether to prefer the paper's slot length (SO) to its multi-superframe length (MO), when a
+    /// schedule cannot have both.
     pub keep_slot_length: bool,
-    /// Whether to pass over a schedule that would wear out the gateway's flash.
+    /// Whether to avoid, if possible, a schedule that would wear out the gateway's flash.
     pub avoid_flash_wear: bool,
 }
 
@@ -47,7 +49,7 @@ pub enum NoSchedule {
 
 /// Returns the schedule that admits every node and is nearest to that of the paper's chapter 6.
 ///
-/// Among the schedules that admit every node, these count in turn:
+/// Among the schedules that admit every node, these criteria decide, in this order:
 ///
 /// 1. A slot holds the longest frame.
 /// 2. The multi-superframe is short enough for pull nodes to answer in time.
@@ -56,7 +58,7 @@ pub enum NoSchedule {
 /// 5. SO and MO are near the paper's.
 ///
 /// A schedule that would wear out the gateway's flash is passed over for a later one that is as
-/// good on the first two counts.
+/// good on the first two criteria.
 pub fn choose_schedule(
     site: &Site,
     constraints: &ScheduleConstraints,
@@ -90,8 +92,8 @@ pub fn choose_schedule(
     Err(best.map_or(NoSchedule::TooFewSuperframes, NoSchedule::Rejected))
 }
 
-/// Returns the valid schedules that meet the constraints, sorted by counts 3 to 5. There is at
-/// least one.
+/// Returns the valid schedules that meet the constraints, sorted by criteria 3 to 5 of
+/// [`choose_schedule`]. The list is never empty.
 fn valid_schedules(
     site: &Site,
     constraints: &ScheduleConstraints,
@@ -132,7 +134,7 @@ impl ScheduleConstraints {
         configs
     }
 
-    /// Ranks a configuration by counts 3 to 5 of [`choose_schedule`]. The lowest is preferred.
+    /// Ranks a configuration by criteria 3 to 5 of [`choose_schedule`]. The lowest is preferred.
     fn rank(&self, config: &SuperframeConfig) -> impl Ord + use<> {
         let reduces_caps = self.cap_reduction.is_none() && config.cap_reduction;
         let cap_rarity = reduces_caps.then_some(config.mo - config.so);
@@ -148,13 +150,15 @@ impl ScheduleConstraints {
     }
 }
 
-/// Returns the orders from `min` up, or only the `given` one. The range is empty if that is too low.
+/// Returns the values to try for one order: `min` and above, or only the `given` value. The range
+/// is empty if `given` is below `min`.
 fn orders(given: Option<u8>, min: u8) -> RangeInclusive<u8> {
     given.map_or(min..=MAX_ORDER, |given| given.max(min)..=given)
 }
 
-/// Returns the longest multi-superframe in which pull nodes answer within a constant WAIT and, with
-/// custody, before the next request.
+/// Returns the longest multi-superframe that lets pull nodes answer in time: within the WAIT time
+/// if that is constant and the consumer follows it, and before the next request if the profile has
+/// custody.
 fn max_pull_cycle(site: &Site) -> Duration {
     let wait = match site.profile.wait {
         WaitPolicy::Constant(wait) if site.consumer.delay_aware => wait,
@@ -168,7 +172,8 @@ fn max_pull_cycle(site: &Site) -> Duration {
     pulled.map(limit).min().unwrap_or(Duration::MAX)
 }
 
-/// Returns whether the gateway's flash would wear out too soon even with a prompt collector.
+/// Returns whether the gateway's flash would wear out too soon even with fast, lossless links to
+/// the collector.
 fn wears_out_flash(site: &Site, schedule: Schedule) -> bool {
     Estimate::new(site, schedule)
         .is_ok_and(|estimate| matches!(estimate.flash_years, Err(FlashWear::Load { .. })))

@@ -4,9 +4,10 @@ use dsme_lora::{Band, GtsRequirements, Placement, Region, Schedule};
 use icn_dsme::{Load, Mode, Profile};
 use micros::Duration;
 
-/// The approximate bytes that a gateway sends up its serial line to push one reading, besides the
-/// value: the trigger, the Data and their framing. They are more if the Data is signed.
+/// The approximate number of bytes that a gateway sends on its serial line to push one signed
+/// reading, besides the value: the trigger, the Data and their framing.
 const PUSH_OVERHEAD_SIGNED: f64 = 560.0;
+/// The same for a reading whose Data is not signed.
 const PUSH_OVERHEAD_UNSIGNED: f64 = 300.0;
 
 /// A serial line adds a start bit and a stop bit to each byte.
@@ -28,9 +29,9 @@ pub struct Site {
     /// Each gateway's placement among its neighbours. Any one gateway must be able to carry all
     /// nodes.
     pub placements: Vec<Placement>,
-    /// What every gateway is like.
+    /// The settings and table sizes, which are the same for every gateway.
     pub gateway: Gateway,
-    /// What each link between a gateway and the collector is like.
+    /// The delay and loss of each link between a gateway and the collector.
     pub wire: Wire,
     /// How the readings of pull nodes are requested.
     pub consumer: Consumer,
@@ -81,9 +82,12 @@ pub struct Gateway {
     pub max_offers: usize,
     /// The flash pages of its journal.
     pub journal_pages: u32,
-    /// The bytes a second up to which it writes every reading to flash at once.
+    /// The rate of flash writes, in bytes a second, below which the gateway writes every reading at
+    /// once. Above it, the gateway first waits for the collector's acknowledgement, which makes the
+    /// write unnecessary.
     pub write_budget: u32,
-    /// How long before a beacon it writes the readings that the collector has not acknowledged.
+    /// How long before a beacon the gateway writes the readings that the collector has not
+    /// acknowledged.
     pub write_lead: Duration,
     /// The bytes of a reading's record in the journal, besides the value.
     pub record_overhead: usize,
@@ -103,14 +107,16 @@ pub struct Wire {
 /// The behaviour of the consumer that requests the readings of pull nodes.
 #[derive(Clone, Copy, Debug)]
 pub struct Consumer {
-    /// Whether the consumer follows WAIT.
+    /// Whether the consumer understands a WAIT, and fetches the reading at the time that it gives.
     pub delay_aware: bool,
-    /// Whether the consumer asks a node for one reading until it has it, and for no other meanwhile.
+    /// Whether the consumer repeats its request for a reading until it gets the reading, and
+    /// requests no other reading from that node meanwhile.
     pub persistent: bool,
 }
 
 impl Node {
-    /// Returns the node's stream as the gateway admits it: with the signature, if the node signs.
+    /// Returns the load that the gateway's admission test uses for the node's stream. It includes
+    /// the signature if the node signs.
     pub(crate) fn load(&self) -> Option<Load> {
         let load = Load {
             mode: self.mode?,

@@ -73,13 +73,13 @@ impl<'a> Uplink<'a> {
         }
     }
 
-    /// Returns the frames of one reading that is sent alone, and once.
+    /// Returns the frames that one transmission of a reading takes, if the reading shares no frame.
     pub(crate) fn reading_frames(&self) -> Frames {
         self.packet_frames(self.sizes.reading as f64)
     }
 
-    /// Returns the frames of one health report that is sent alone, and once. Only nodes with
-    /// custody send reports.
+    /// Returns the frames that one transmission of a health report takes, if the report shares no
+    /// frame. Only nodes with custody send reports.
     pub(crate) fn report_frames(&self) -> Frames {
         match self.site.profile.custody {
             true => self.packet_frames(self.sizes.health_report as f64),
@@ -109,14 +109,16 @@ impl<'a> Uplink<'a> {
         (packet.count - 1.0).max(0.0) * self.mean_transmissions() * self.ack_period(gap)
     }
 
-    /// Returns the share of the node's slots that so many readings a second need, in full frames.
+    /// Returns the share of the node's slots that `readings` a second would need, if every frame
+    /// held as many readings as fit.
     pub(crate) fn slot_utilization(&self, gap: f64, readings: f64) -> f64 {
-        readings * self.mean_transmissions() * self.reading_frames().count / self.readings_per_frame()
+        readings * self.mean_transmissions() * self.reading_frames().count
+            / self.readings_per_frame()
             * self.frame_spacing(gap)
     }
 
-    /// Returns the frames that the node sends in each second for so many readings a second, as far as
-    /// its slots and its duty budget allow.
+    /// Returns the frames that the node sends in each second when it takes `readings` a second, as
+    /// far as its slots and its duty budget allow.
     pub(crate) fn frame_rate(&self, gap: f64, readings: f64, senders: FragmentSenders) -> Frames {
         if self.batches_readings() && !self.reading_frames().are_fragments() {
             self.batched_frame_rate(gap, readings)
@@ -143,7 +145,8 @@ impl<'a> Uplink<'a> {
         }
     }
 
-    /// Returns whether readings may share a frame. Two signatures never fit into one.
+    /// Returns whether readings may share a frame. Those of a signing node cannot, because two
+    /// signatures never fit into one frame.
     fn batches_readings(&self) -> bool {
         self.site.profile.uses_batches() && !self.node.signs
     }
@@ -172,8 +175,9 @@ impl<'a> Uplink<'a> {
 
     /// Handles [`Self::frame_rate`] for readings that each take one or more frames of their own.
     fn unbatched_frame_rate(&self, gap: f64, readings: f64, senders: FragmentSenders) -> Frames {
-        // Nodes that were switched on together keep the spacing with which they joined, unless their
-        // readings are scattered.
+        // This is the time from one node's packet to the next node's. Nodes that were switched on
+        // together stay as far apart as they joined, plus whatever jitter or random intervals add
+        // (`scatter`).
         let spacing = |senders_count: usize, period: f64, scatter: f64| {
             let count = senders_count.max(1) as f64;
             (senders.join_spacing + scatter / count).min(period / count)
@@ -184,8 +188,18 @@ impl<'a> Uplink<'a> {
         };
         let reading_spacing = spacing(senders.of_readings, readings.recip(), scatter);
         let report_spacing = spacing(senders.of_reports, REPORT_INTERVAL, 0.0);
-        let reading = self.with_repeats(self.reading_frames(), gap, senders.of_readings, reading_spacing);
-        let report = self.with_repeats(self.report_frames(), gap, senders.of_reports, report_spacing);
+        let reading = self.with_repeats(
+            self.reading_frames(),
+            gap,
+            senders.of_readings,
+            reading_spacing,
+        );
+        let report = self.with_repeats(
+            self.report_frames(),
+            gap,
+            senders.of_reports,
+            report_spacing,
+        );
 
         let wanted = (reading.times(readings)).plus(report.times(REPORT_INTERVAL.recip()));
         let budget = self.site.duty_budget(Band::Uplink);
@@ -193,8 +207,9 @@ impl<'a> Uplink<'a> {
         wanted.times(overload.max(1.0).recip())
     }
 
-    /// Returns all frames that it takes to deliver a packet, when `senders` nodes have one ready
-    /// `spacing` apart. A node repeats its first fragment until the gateway has a buffer for it.
+    /// Returns all the frames that it takes to deliver a packet, when `senders` nodes each have a
+    /// packet ready, `spacing` seconds apart. A node repeats its first fragment until the gateway
+    /// has a reassembly buffer for it.
     fn with_repeats(&self, packet: Frames, gap: f64, senders: usize, spacing: f64) -> Frames {
         let frames = packet.times(self.mean_transmissions());
         if !packet.are_fragments() || !self.site.profile.custody {
@@ -211,13 +226,17 @@ impl<'a> Uplink<'a> {
     /// Handles [`Self::frame_rate`] for readings that can share frames, with each other and with
     /// health reports.
     fn batched_frame_rate(&self, gap: f64, readings: f64) -> Frames {
-        let (entries, per_frame) = (readings * self.mean_transmissions(), self.readings_per_frame());
+        let (entries, per_frame) = (
+            readings * self.mean_transmissions(),
+            self.readings_per_frame(),
+        );
         let reports = self
             .report_cost(gap)
             .times(self.mean_transmissions() / REPORT_INTERVAL);
         let rate_with = |frames: f64| {
             let further = (entries / frames).clamp(1.0, per_frame) - 1.0;
-            let batch = self.packet_frames(self.sizes.reading as f64 + further * self.batch_entry_len());
+            let batch =
+                self.packet_frames(self.sizes.reading as f64 + further * self.batch_entry_len());
             batch.times(frames).plus(reports)
         };
         let wanted = readings * self.frames_per_reading(gap, readings);
@@ -231,8 +250,8 @@ impl<'a> Uplink<'a> {
         rate_with(frames)
     }
 
-    /// Returns the mean number of frames from one reading to the next. A reading is sent until it is
-    /// acknowledged, or until the next reading takes it along in its frame.
+    /// Returns the mean number of frames from one reading to the next. A reading is sent again
+    /// until it is acknowledged, or until the next reading is due and the two share a frame.
     fn frames_per_reading(&self, gap: f64, readings: f64) -> f64 {
         let failure = 1.0 - self.mean_transmissions().recip();
         let frames_in_slots = |slots: f64| (1.0 - failure.powf(slots)) * self.mean_transmissions();

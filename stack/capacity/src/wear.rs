@@ -20,29 +20,35 @@ pub const MIN_FLASH_YEARS: f64 = 10.0;
 
 const YEAR_S: f64 = 365.25 * 86_400.0;
 
-/// The delay of each link to a prompt collector, which makes a round trip of 80 ms.
+/// The delay of a fast link, against which the site's own links are compared. Two such links lead
+/// to the collector, so a round trip takes 80 ms.
 const FAST_LINK_DELAY: Duration = Duration::from_millis(20);
 
-/// The approximate bytes that a node's registration takes in each turn of the journal's ring, with
-/// names of usual length.
+/// The approximate size of a node's registration record, with names of usual length. The journal is
+/// a ring of pages, and writes this record again each time round.
 const REGISTRATION_BYTES: f64 = 64.0;
 
 /// The approximate bytes that the gateway's own health reports take in a second.
 const OWN_REPORT_BYTES_PER_S: f64 = 0.2;
 
 /// The reason why a gateway's journal would not last [`MIN_FLASH_YEARS`].
+///
+/// This is reported only for sites in which the collector's acknowledgement can replace a write.
+/// Where the gateway must write every reading anyway, a short life is not an error.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FlashWear {
-    /// There are too many readings, even for a prompt collector.
+    /// There are too many readings, even with fast, lossless links to the collector.
     Load {
         /// The years that the journal would last.
         years: f64,
     },
-    /// A prompt collector would do, but the site's wires are too slow or lose too much.
+    /// Fast, lossless links to the collector would suffice, but the site's links are too slow or
+    /// lose too many packets.
     Wire {
         /// The years that the journal would last.
         years: f64,
-        /// With so many of the site's nodes, the journal would last long enough over any wires.
+        /// The number of nodes at which the journal would last long enough over any links, because
+        /// it could then take every reading.
         safe_nodes: usize,
     },
 }
@@ -59,8 +65,9 @@ struct Arrivals {
     airtime: f64,
 }
 
-/// Returns the years that the journal lasts, or why they are too few. A site whose gateway has to
-/// write every reading in any case gets its years however few they are.
+/// Returns how many years the journal lasts, or a [`FlashWear`] if that is below
+/// [`MIN_FLASH_YEARS`]. If the gateway has to write every reading in any case, the result is always
+/// `Ok`.
 pub(crate) fn flash_years(
     site: &Site,
     schedule: &Schedule,
@@ -78,17 +85,17 @@ pub(crate) fn flash_years(
         let late = late_write_rate(site, schedule, wire, &slots);
         years_at(all_bytes.min(late.max(site.gateway.write_budget.into())))
     };
-    let prompt = Wire {
+    let fast_link = Wire {
         delay: site.wire.delay.min(FAST_LINK_DELAY),
         loss: 0.0,
     };
     let years = years_with(site.wire);
-    if years_with(prompt) < MIN_FLASH_YEARS {
+    if years_with(fast_link) < MIN_FLASH_YEARS {
         Err(FlashWear::Load { years })
     } else if years < MIN_FLASH_YEARS {
-        let affordable =
+        let sustainable_bytes =
             ring * FLASH_ENDURANCE / (MIN_FLASH_YEARS * YEAR_S) - OWN_REPORT_BYTES_PER_S;
-        let safe_nodes = (node_count * affordable / all_bytes) as usize;
+        let safe_nodes = (node_count * sustainable_bytes / all_bytes) as usize;
         Err(FlashWear::Wire { years, safe_nodes })
     } else {
         Ok(years)
@@ -137,8 +144,8 @@ fn push_time(wire: Wire) -> f64 {
     2.0 * (round_trip + retries * (1.25 * round_trip).max(1.0))
 }
 
-/// Returns the bytes of flash a second for the readings that the collector acknowledges too late.
-/// The result is infinite if the serial line or the table of offers cannot keep up.
+/// Returns the bytes a second that are written to flash because the collector's acknowledgement
+/// comes too late. The result is infinite if the serial line or the table of offers cannot keep up.
 fn late_write_rate(site: &Site, schedule: &Schedule, wire: Wire, slots: &[Arrivals]) -> f64 {
     let push_time = push_time(wire);
     let total = |figure: fn(&Arrivals) -> f64| slots.iter().map(figure).sum::<f64>();

@@ -5,8 +5,9 @@ use oorandom::Rand32;
 
 use crate::wire::Header;
 
-/// How many backoff periods a device listens for a reply, and the coordinator tries to send one.
-/// Raising it lets replies survive a busier CAP, and costs that much listening when no reply comes.
+/// For how many backoff periods a device listens for a reply, and the coordinator tries to send it.
+/// Raising this gets replies through a busier CAP, but a device listens for longer when no reply
+/// comes.
 pub(crate) const REPLY_WAIT_PERIODS: u32 = 256;
 
 /// Returns the number of backoff periods to draw from for a backoff exponent.
@@ -19,7 +20,7 @@ pub(crate) fn backoff_range(exponent: u8) -> u32 {
 pub(crate) struct PendingAck {
     pub at: Instant,
     pub header: Header,
-    /// Whether it goes without security, as the frame that it acknowledges did.
+    /// Whether the acknowledgement is sent unsecured, because the frame that it acknowledges was.
     pub is_unsecured: bool,
 }
 

@@ -1,8 +1,9 @@
 //! Enforces a region's duty limit with one token bucket, the duty ledger, for each sub-band.
 //!
-//! A bucket of capacity B that refills by (limit - B) an hour lets no more than the limit through
-//! in any sliding hour. It starts empty, so a reboot can only lose tokens and nothing needs to be
-//! stored.
+//! The tokens are airtime: a ledger *earns* it as time passes, and each transmission *spends* it. A
+//! bucket of capacity B that refills by (limit - B) an hour lets no more than the limit through in
+//! any sliding hour. The bucket starts empty, so a reboot can only lose airtime, and nothing needs
+//! to be stored.
 
 use micros::{Duration, Instant};
 
@@ -66,7 +67,8 @@ impl DutyLedger {
         let rate = (refill.as_micros() << RATE_BITS) / HOUR.as_micros();
         Self {
             capacity: capacity(region.hourly_limit(band), spreading_factor),
-            // Only an invalid region gives zero, which could not be divided by.
+            // The rate is used as a divisor, so it must not be zero. Only an invalid region would
+            // make it so.
             rate: (rate as u32).max(1),
             is_enforced,
             level: Duration::ZERO,
@@ -94,11 +96,12 @@ impl DutyLedger {
         Duration::from_micros(scaled.div_ceil(self.rate.into()))
     }
 
-    /// Returns the airtime that the ledger will hold `at` that time, if nothing else is spent.
+    /// Returns the airtime that the ledger will hold at the instant `at`, if nothing else is spent.
     pub(crate) fn level(&self, at: Instant) -> Duration {
         (self.level + self.earned_in(at - self.updated_at)).min(self.capacity)
     }
 
+    /// Returns whether the ledger will hold `airtime` at the instant `at`, or is not enforced.
     pub(crate) fn has_airtime(&self, airtime: Duration, at: Instant) -> bool {
         !self.is_enforced || self.level(at) >= airtime
     }

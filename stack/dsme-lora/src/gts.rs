@@ -7,8 +7,8 @@ use micros::Duration;
 use crate::schedule::Schedule;
 use crate::wire::command::{Direction, GtsDescriptor};
 
-/// The number of devices that share a downlink GTS. Raising it saves GTSs and lengthens their
-/// queues.
+/// The number of devices that share one phase of a downlink GTS. Raising it saves GTSs, but a frame
+/// waits longer behind those for other devices.
 pub(crate) const DEVICES_PER_SHARED_GTS: u16 = 16;
 
 /// The GTSs that a device needs.
@@ -22,7 +22,7 @@ pub struct GtsRequirements {
     pub downlink_gap: Option<Duration>,
     /// A shorter uplink gap, which is granted while under a quarter of the GTSs are in use.
     pub preferred_uplink_gap: Option<Duration>,
-    /// Whether the downlink GTS may be shared with about 16 other devices.
+    /// Whether the device may share its downlink slots, in a group of about 16 devices.
     pub shared_downlink: bool,
     /// The GTS index at which the search for a free GTS starts, like the preferred slot of the
     /// standard's GTS request. `None` starts at 0.
@@ -70,22 +70,22 @@ impl Gts {
         self.index.into()
     }
 
-    /// Returns the number of multi-superframes from one of its slots to the next.
+    /// Returns the number of multi-superframes from one slot of this GTS to the next.
     pub fn period(self) -> u8 {
         self.period.get()
     }
 
-    /// Returns which multi-superframe of each period has its slot, from 0.
+    /// Returns in which multi-superframe of each period this GTS occurs, counted from 0.
     pub fn phase(self) -> u8 {
         self.phase
     }
 
-    /// Returns the time from one of its slots to the next.
+    /// Returns the time from one slot of this GTS to the next.
     pub fn gap(self, schedule: &Schedule) -> Duration {
         schedule.multisuperframe() * self.period().into()
     }
 
-    /// Returns the first of its slots that is not before slot `from`.
+    /// Returns the number of this GTS's first slot that is not before slot `from`.
     pub(crate) fn next_slot(self, schedule: &Schedule, from: u64) -> u64 {
         let (period, shift) = (u32::from(self.period()), schedule.multisuperframe_shift());
         let current = schedule.multisuperframe_of_slot(from);

@@ -10,7 +10,8 @@ pub struct Params {
     pub allocation: AllocationMode,
     /// Whether the next beacon acknowledges the frames of uplink GTSs.
     pub beacon_acks: bool,
-    /// Whether a device receives every beacon and acts on its payloads and pending addresses.
+    /// Whether indirect transmission is used: a device then receives every beacon, and acts on the
+    /// beacon's payloads and pending addresses.
     pub indirect: bool,
     /// Whether a device listens throughout every CAP, and not only while it awaits a reply.
     pub listen_in_cap: bool,
@@ -57,7 +58,8 @@ pub enum RxWindowMode {
 pub enum AllocationMode {
     /// As soon as the upper layer hands the allocation to the device.
     Fixed,
-    /// After a GTS request, response and notify for each GTS that it does not share.
+    /// After a GTS handshake (request, response and notify) for each GTS that the device does not
+    /// share.
     Negotiated,
 }
 

@@ -17,7 +17,8 @@ pub(crate) fn lock_time(spreading_factor: u8) -> Duration {
     symbol_time(spreading_factor, LOCK_SYMBOLS + 1)
 }
 
-/// Returns how much of a preamble a receiver can sleep through and still have its [`lock_time`].
+/// Returns how much of a preamble a receiver can miss and still have [`lock_time`] left in which to
+/// lock on.
 pub(crate) fn skippable_preamble(spreading_factor: u8) -> Duration {
     symbol_time(spreading_factor, PREAMBLE_SYMBOLS) - lock_time(spreading_factor)
 }

@@ -61,8 +61,8 @@ impl Placement {
 
     /// Returns the GTS index below which this coordinator may allocate downlinks.
     ///
-    /// All downlinks are on the common channel, so each coordinator keeps to the GTSs between its
-    /// own beacon and the next coordinator's.
+    /// All downlinks are on the common channel, where neighbours' frames would collide. So each
+    /// coordinator uses only the GTSs between its own beacon and the next coordinator's.
     pub(crate) fn downlink_gts_limit(&self, schedule: &Schedule) -> u16 {
         match self.coordinators {
             1 => schedule.gts_count(),

@@ -11,9 +11,9 @@ use crate::wire::Frame;
 /// The timing error that the two platforms of a link may add together: up to 1.5 ms each, by a late
 /// start or a late timestamp.
 pub(crate) const TIMING_MARGIN: Duration = Duration::from_millis(3);
-/// The shortest notice with which a platform can start its radio.
+/// The least time that a platform needs from getting a command to starting its radio.
 pub(crate) const MIN_LEAD_TIME: Duration = Duration::from_millis(1);
-/// How long the radio is left alone after a fault before it has to listen again.
+/// The pause after a radio fault, during which no receive window is started.
 const FAULT_PAUSE: Duration = Duration::from_millis(5);
 
 /// The channel of a radio operation.
@@ -128,7 +128,7 @@ impl RadioState {
     }
 }
 
-/// Returns whether it is too late to start the radio `at` that time.
+/// Returns whether it is too late to start a radio operation at the instant `at`.
 pub(crate) fn is_late(at: Instant, now: Instant) -> bool {
     at < now + MIN_LEAD_TIME
 }

@@ -67,7 +67,7 @@ pub enum ChannelAccess {
 pub struct FrameHandle(pub(crate) u32);
 
 impl FrameHandle {
-    /// Returns this handle and advances to the next.
+    /// Treats `self` as a counter: returns its present value and increments it.
     pub(crate) fn issue(&mut self) -> Self {
         core::mem::replace(self, Self(self.0.wrapping_add(1)))
     }
@@ -78,7 +78,8 @@ impl FrameHandle {
 pub struct SiteStatus {
     /// The site epoch: the number of gateway revocations that the coordinator knows of.
     pub epoch: u16,
-    /// Whether frames that the coordinator acknowledges have long failed to get beyond the gateway.
+    /// Whether the gateway has for a long time been unable to pass readings on upstream. The
+    /// coordinator goes on acknowledging frames meanwhile.
     pub backhaul_down: bool,
 }
 
@@ -152,7 +153,8 @@ micros::counters! {
         damaged,
         /// Frames with a bad FCS or layout, or in a form that this MAC does not use.
         malformed,
-        /// Frames from a device that is not associated, or outside the sender's GTS.
+        /// Frames from a device that is not associated, or that the sender's GTS does not account
+        /// for: in another device's slot, or with the wrong sequence number for the slot.
         strangers,
         /// CAP frames received twice.
         duplicates,
@@ -162,7 +164,8 @@ micros::counters! {
         queue_full,
         /// Queued frames dropped because their receiver had stopped waiting for them.
         expired,
-        /// Acknowledgements that the upper layer gave after their beacon had been sent.
+        /// Calls of `Coordinator::acknowledge` that came after the beacon which should have carried
+        /// the acknowledgement.
         late_receipts,
         /// Receive windows in which no frame came.
         empty_windows,
@@ -176,10 +179,11 @@ micros::counters! {
         refused_handshakes,
         /// Beacons that a coordinator received from correctly placed neighbours.
         neighbour_beacons,
-        /// Beacons that it received from neighbours with another schedule, or with its own PAN ID,
-        /// beacon slot or channel offset.
+        /// Beacons that a coordinator received from misconfigured neighbours: those with another
+        /// schedule, or with the same PAN ID, beacon slot or channel offset as this coordinator.
         clashing_neighbours,
-        /// Scans for other coordinators that a device made in vain while the backhaul was down.
+        /// Scans for another coordinator that a device made while the backhaul was down, and that
+        /// found none with a newer site epoch.
         neighbour_scans,
         /// Times that such a scan found a newer site epoch, so that the device left its
         /// coordinator.

@@ -29,7 +29,8 @@ pub(crate) struct RadioHealth {
     pub(crate) last_fault: Option<Error>,
 }
 
-/// `None` stands for the default value, which cannot be built in a constant.
+/// The radio's present health. `None` stands for the default value, which cannot be built in a
+/// constant.
 static HEALTH: CriticalSectionMutex<Cell<Option<RadioHealth>>> =
     CriticalSectionMutex::new(Cell::new(None));
 static IS_STARTING: AtomicBool = AtomicBool::new(false);
@@ -72,7 +73,8 @@ pub(super) fn record_late_operation() {
     update(|health| count(&mut health.counters.late));
 }
 
-/// Only the radio task writes, so the read and the write need not be one critical section.
+/// Changes [`HEALTH`]. Only the radio task writes it, so the read and the write need not be one
+/// critical section.
 fn update(change: impl FnOnce(&mut RadioHealth)) {
     let mut health = health();
     change(&mut health);

@@ -103,7 +103,7 @@ async fn run_mac(driver: &mut Driver, mac: &SharedMac) -> Result<Infallible, Err
 
 /// Asks the MAC for its next step, and wakes the core if that produced the MAC's first event.
 fn poll_mac(mac: &mut dyn Mac) -> Step {
-    // Events that the core has chosen to leave for later must not wake it over and over.
+    // The core may leave events in the queue for later, and those must not wake it at every poll.
     let had_events = mac.has_events();
     let step = mac.poll(clock::now());
     if mac.has_events() && !had_events {

@@ -1,7 +1,8 @@
 //! Decides which device gets which GTS.
 //!
-//! All users of one GTS index have the same direction and period, and differ in phase. So
-//! allocations cannot collide, and finding out whether a slot is in use takes no search.
+//! All devices that use one GTS index have the same direction and period. Each has a phase of its
+//! own (see [`Gts`]), except in a shared downlink. So allocations cannot collide, and finding out
+//! whether a slot is in use takes no search.
 
 use core::num::NonZeroU8;
 
@@ -34,8 +35,8 @@ pub fn check_capacity_at(
     requirements.try_for_each(|requirements| allocator.allocate(&requirements).map(drop))
 }
 
-/// Returns what each device would be allocated, if they joined in this order a coordinator without
-/// neighbours.
+/// Returns the allocation that each device would get from a coordinator without neighbours, if the
+/// devices joined in this order.
 pub fn allocate_all(
     schedule: &Schedule,
     requirements: impl Iterator<Item = GtsRequirements>,
@@ -55,8 +56,9 @@ enum GtsKind {
 /// How one GTS index is used over all multi-superframes. It is free while it has no users.
 #[derive(Clone, Copy, Debug)]
 struct GtsUsage {
-    /// A bit for each phase that one device has to itself.
+    /// A bit for each phase that is allocated. Shared downlinks set no bits.
     taken_phases: u64,
+    /// The number of devices that use the index, over all phases.
     users: u16,
     period: NonZeroU8,
     kind: GtsKind,
@@ -139,10 +141,11 @@ impl GtsAllocator {
             self.downlink_count += 1;
         }
         if let Some(period) = uplink {
-            // A device with a downlink of its own is sent requests, so its uplink should follow
-            // closely.
+            // A device with a downlink of its own answers requests, so its uplink should come soon
+            // after that downlink.
             let own_downlink = allocation.exclusive(Direction::Downlink);
-            // Where downlinks are confined to the first GTSs, uplinks use those last.
+            // With neighbours, downlinks may use only the first GTSs, so the search for an uplink
+            // starts after those.
             let beyond = self.downlink_gts_limit % self.schedule.gts_count();
             let Some(index) = own_downlink
                 .and_then(|downlink| {
@@ -153,6 +156,8 @@ impl GtsAllocator {
                 self.release(&mut allocation, Direction::Downlink);
                 return Err(AllocationError::NoFreeGts);
             };
+            // If the uplink lies before the downlink within a multi-superframe, the reply should go
+            // in the following multi-superframe.
             let phase = own_downlink.map_or(0, |downlink| {
                 downlink.phase + u8::from(index < downlink.index)
             });
@@ -185,7 +190,8 @@ impl GtsAllocator {
         outcome.is_ok()
     }
 
-    /// Returns whether an allocation meets the requirements and has no GTS besides.
+    /// Returns whether an allocation meets the requirements, and has no GTS in a direction that
+    /// they do not ask for.
     pub(crate) fn satisfies(
         &self,
         allocation: &GtsAllocation,
@@ -227,7 +233,7 @@ impl GtsAllocator {
             .then_some(index.into())
     }
 
-    /// Returns the longest period that keeps within `gap`.
+    /// Returns the longest period at which a GTS's slots are at most `gap` apart.
     fn period_for_gap(&self, gap: Duration) -> Result<NonZeroU8, AllocationError> {
         if gap == GtsRequirements::EVERY_MULTISUPERFRAME {
             return Ok(NonZeroU8::MIN);

@@ -12,8 +12,8 @@ use crate::wire::Address;
 use crate::wire::command::{GtsDescriptor, MacCommand};
 
 impl Coordinator<'_> {
-    /// Allocates GTSs to a device, which keeps them however little it uses them. If its present
-    /// allocation meets the requirements, that is returned.
+    /// Allocates GTSs to a device. They do not expire, however rarely the device uses them. If the
+    /// device's present allocation meets the requirements, that allocation is returned.
     pub fn allocate_gts(
         &mut self,
         device: ShortAddress,
@@ -37,9 +37,9 @@ impl Coordinator<'_> {
         self.devices.would_fit(allocation, &requirements)
     }
 
-    /// Releases the GTSs that are kept for a device from an earlier association, if the
-    /// requirements can then be met. Its next allocation then matches them exactly, where the old
-    /// one might exceed them.
+    /// Releases the GTSs that are kept for a device from an earlier association, provided that the
+    /// requirements can then be met. Call this before [`Self::allocate_gts`] to get an allocation
+    /// that matches the requirements, instead of an old one that exceeds them.
     pub fn release_previous_gts(&mut self, device: ShortAddress, requirements: GtsRequirements) {
         if self.can_allocate_gts(device, requirements) && self.devices.release_unused_gts(device) {
             self.unbook(device);
@@ -49,8 +49,8 @@ impl Coordinator<'_> {
     /// Ends a device's association, and announces that in the following beacons. Its queued frames
     /// are given up and reported.
     ///
-    /// Its short address and GTSs go to other devices only once it cannot be using them: when it
-    /// has associated again, or two hours after it was last heard.
+    /// The device may miss those beacons and go on sending. So its short address and GTSs go to
+    /// other devices only when it has associated again, or two hours after it was last heard.
     pub fn expel(&mut self, device: ShortAddress) {
         if self.devices.associated_or_joining(device).is_some() {
             self.abandon_frames(device);
@@ -75,11 +75,11 @@ impl Coordinator<'_> {
         self.devices.get(device)?.current_allocation()
     }
 
-    /// Returns whether the coordinator accepts association requests, which needs airtime for the
-    /// frames that follow.
+    /// Returns whether the coordinator accepts association requests. It does so only while it has
+    /// airtime for the frames that follow a request.
     ///
-    /// None is accepted in the first beacon interval: a device that received a beacon before the
-    /// restart may use its old short address in the CAP until that beacon's interval ends.
+    /// No request is accepted in the first beacon interval: a device that received a beacon before
+    /// the restart may use its old short address in the CAP until that beacon's interval ends.
     pub(super) fn permits_association(&self, last_beacon: u32, at: Instant) -> bool {
         let reserve = self
             .budget
@@ -171,8 +171,8 @@ impl Coordinator<'_> {
         true
     }
 
-    /// Expels the devices that have timed out without an allocation, as long as there is room for
-    /// their events.
+    /// Expels the devices that have been silent for too long without getting a GTS allocation. It
+    /// stops early if the event queue is full.
     pub(super) fn expel_unallocated(&mut self, now: Instant) {
         while !self.events.is_full()
             && let Some(device) = self.devices.next_timed_out(now - self.origin)
@@ -182,7 +182,8 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Counts a frame from a device that is not associated, and makes the beacons tell the device.
+    /// Counts a frame from a device that is not associated, and lists its short address as expelled
+    /// in the coming beacons.
     pub(super) fn reject_unknown_device(&mut self, source: Address) {
         count(&mut self.counters.strangers);
         if let Address::Short(short) = source {

@@ -17,12 +17,13 @@ use crate::wire::beacon::{
     contains_address,
 };
 
-/// How many expelled devices the beacons name at a time. A further one displaces the oldest, which
-/// is named again when it is next heard.
+/// How many expelled devices the beacons list at a time. When the list is full, a new entry
+/// replaces the oldest. The device that was dropped is listed again if it sends another frame.
 const MAX_EXPELLED_LISTED: usize = 4;
-/// How long an expelled device is named. It is longer than an idle device sleeps through beacons.
+/// For how long an expelled device is listed. This is longer than the time between two beacons that
+/// an idle device receives.
 const EXPELLED_LISTING_TIME: Duration = Duration::from_secs(20 * 60);
-/// An expelled device is named in this many further beacons, since it may miss some.
+/// The number of beacons that list an expelled device after that time, in case it misses some.
 const EXPELLED_EXTRA_BEACONS: u32 = 4;
 
 /// Identifies a frame received in an uplink GTS, so that the next beacon can acknowledge it.
@@ -38,7 +39,7 @@ pub struct AckToken {
 pub(super) struct NextBeacon {
     pub number: u32,
     acks: [u8; MAX_ACK_BITS / 8],
-    /// The expelled devices to name, each with the number of the last beacon that names it.
+    /// The expelled devices, each with the number of the last beacon that lists it.
     expelled: Vec<(ShortAddress, u32), MAX_EXPELLED_LISTED>,
     /// An instant, and the Unix time in microseconds at that instant.
     utc: Option<(Instant, u64)>,
@@ -66,17 +67,17 @@ impl NextBeacon {
         in_time
     }
 
-    /// Names a short address as expelled in the next beacon and in `beacons` more.
+    /// Lists a short address as expelled in the next beacon and in `beacons` more.
     fn add_expelled(&mut self, short: ShortAddress, beacons: u32) {
         self.remove_expelled(short);
         let last = self.number.saturating_add(beacons);
-        if let Err(notice) = self.expelled.push((short, last)) {
+        if let Err(entry) = self.expelled.push((short, last)) {
             self.expelled.rotate_left(1);
-            self.expelled[MAX_EXPELLED_LISTED - 1] = notice;
+            self.expelled[MAX_EXPELLED_LISTED - 1] = entry;
         }
     }
 
-    /// Stops naming a short address as expelled.
+    /// Stops listing a short address as expelled.
     pub(super) fn remove_expelled(&mut self, short: ShortAddress) {
         self.expelled.retain(|(named, _)| *named != short);
     }
@@ -89,8 +90,9 @@ impl NextBeacon {
         self.expelled.retain(|(_, last)| *last >= number);
     }
 
-    /// Appends the acknowledgement bitmap, then as many expulsion notices as fit, and then the site
-    /// status if there is still room. The notices start with a different one in each beacon.
+    /// Appends the acknowledgement bitmap, then as many expelled addresses as fit, and then the
+    /// site status if there is still room. The list of addresses is rotated from beacon to beacon,
+    /// so that each is sent even if not all fit.
     fn append(&self, elements: &mut FrameBytes, room: usize) {
         if let Some(last) = self.acks.iter().rposition(|&byte| byte != 0) {
             Element::Acks(&self.acks[..=last]).append(elements, room);
@@ -117,7 +119,7 @@ impl Coordinator<'_> {
     }
 
     /// Sets a received frame's acknowledgement bit in the next beacon. If the beacon that should
-    /// have carried the bit has been sent, the call is only counted.
+    /// have carried the bit has already been sent, this only increments `late_receipts`.
     pub fn acknowledge(&mut self, ack_token: AckToken) {
         if !self.next_beacon.acknowledge(ack_token) {
             count(&mut self.counters.late_receipts);
@@ -135,7 +137,8 @@ impl Coordinator<'_> {
         self.next_beacon.site_status = status;
     }
 
-    /// Offers the next beacon, skipping those whose time has passed.
+    /// Offers the next beacon to the scheduler. Beacons whose time has passed are counted as
+    /// missed.
     pub(super) fn plan_beacon(&mut self, now: Instant, scheduler: &mut RadioScheduler<RadioTask>) {
         let start = |number| self.origin + self.schedule.beacon_start(number);
         while is_late(start(self.next_beacon.number), now) && self.next_beacon.number < u32::MAX {
@@ -145,8 +148,8 @@ impl Coordinator<'_> {
         scheduler.offer_action(start(self.next_beacon.number), RadioTask::Beacon);
     }
 
-    /// Returns the beacon that is due `at`, unless it is skipped to listen for a neighbour's or
-    /// cannot be sent.
+    /// Returns the beacon that is due at `at`. Returns `None` if the beacon cannot be sent, or is
+    /// skipped in order to listen for a neighbour's.
     pub(super) fn send_beacon(&mut self, at: Instant) -> Option<FrameBytes> {
         let number = self.next_beacon.number;
         if (self.neighbours).should_skip_beacon(number, at, &self.counters) {
@@ -156,9 +159,10 @@ impl Coordinator<'_> {
         self.compose_beacon(at)
     }
 
-    /// Makes the coming beacons tell a device that it is not associated.
+    /// Lists a short address as expelled in the coming beacons.
     pub(super) fn announce_expulsion(&mut self, short: ShortAddress) {
-        let beacons = EXPELLED_LISTING_TIME.as_micros() / self.schedule.beacon_interval().as_micros();
+        let beacons =
+            EXPELLED_LISTING_TIME.as_micros() / self.schedule.beacon_interval().as_micros();
         (self.next_beacon).add_expelled(short, beacons as u32 + EXPELLED_EXTRA_BEACONS);
     }
 
@@ -221,16 +225,18 @@ impl Coordinator<'_> {
     /// Returns Unix time if it is known and fits the field, and otherwise network time.
     fn timestamp(&self, at: Instant) -> u64 {
         let utc = self.next_beacon.utc.map(|(then, utc)| {
+            // Subtracting times saturates at zero, so only one of the two differences counts.
             (Duration::from_micros(utc) + (at - then) - (then - at)).as_micros()
         });
         let network_time = (at - self.origin).as_micros() & ((1 << 48) - 1);
         (utc.filter(|utc| (1 << 48..1 << 55).contains(utc))).unwrap_or(network_time)
     }
 
-    /// Returns the pending address list, in at most `room` bytes, and whether a broadcast follows.
+    /// Returns the beacon's list of pending addresses, in at most `room` bytes, and whether a
+    /// broadcast follows the beacon.
     ///
-    /// Indirect broadcasts are released to the CAP, and frames that have been announced too often
-    /// expire.
+    /// This also moves indirect broadcasts to the CAP, and gives up the indirect frames that have
+    /// been announced too often.
     fn announce_indirect_frames(
         &mut self,
         room: usize,

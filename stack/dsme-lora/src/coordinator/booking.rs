@@ -1,10 +1,11 @@
-//! Books each downlink frame into a slot when it is queued, so that its departure time can be
-//! promised.
+//! Assigns each downlink frame to a slot as soon as it is queued, so that the upper layer can be
+//! told when the frame will leave. That assignment is called a *booking*.
 //!
-//! Three quarters of the airtime are divided equally among the devices with a downlink GTS. A frame
-//! within its device's fair share never waits for another device's surplus. A frame beyond the
-//! share goes when the ledger, less everything that is booked, is still half full, or when the
-//! share has caught up.
+//! Three quarters of the airtime are divided equally among the devices with a downlink GTS. This is
+//! each device's *fair share*. A frame within its device's share never waits for frames that exceed
+//! another device's share. A frame beyond the share is booked for the earlier of two times: when
+//! the duty ledger would still be half full after all booked frames, or when the device is within
+//! its share again.
 
 use micros::{Duration, Instant};
 
@@ -16,13 +17,13 @@ use crate::radio::LEAD_TIME;
 use crate::service::ShortAddress;
 use crate::wire::Address;
 
-/// A device's `share_paid_until` counts in units of 2^18 microseconds, to fit 32 bits.
+/// A device entry's `share_used_until` counts in units of 2^18 microseconds, to fit 32 bits.
 const SHARE_BITS: u32 = 18;
 
 /// A frame that is booked into a downlink slot.
 struct Booking {
     slot: u64,
-    /// Whether the device's fair share pays for the frame.
+    /// Whether the frame is within the device's fair share.
     within_share: bool,
     destination: Address,
     airtime: Duration,
@@ -33,7 +34,7 @@ struct BookingCursor {
     gts: Gts,
     /// The first slot that a further frame may take.
     next_slot: u64,
-    /// The network time until which the device's fair share is used up.
+    /// The network time from which the device's next frame is within its fair share.
     share_used_until: Duration,
     /// The airtime of the frames that have been added to this cursor but not booked in the queue.
     added: Duration,
@@ -54,7 +55,8 @@ impl Coordinator<'_> {
         })
     }
 
-    /// Returns a cursor behind a device's booked frames, or `None` if it has no downlink GTS.
+    /// Returns a cursor that starts after a device's booked frames, or `None` if the device has no
+    /// downlink GTS.
     fn booking_cursor(&self, to: ShortAddress, now: Instant) -> Option<BookingCursor> {
         let entry = self.devices.get(to)?;
         let first = self
@@ -86,8 +88,8 @@ impl Coordinator<'_> {
         slot
     }
 
-    /// Advances the cursor by one frame. Returns the frame's slot, and whether the device's fair
-    /// share pays for it.
+    /// Advances the cursor by one frame. Returns the frame's slot, and whether the frame is within
+    /// the device's fair share.
     fn book_next(
         &self,
         cursor: &mut BookingCursor,
@@ -95,24 +97,25 @@ impl Coordinator<'_> {
         now: Instant,
     ) -> (u64, bool) {
         cursor.added += airtime;
-        let turn = self.free_slot(cursor, cursor.share_used_until);
-        let (mut owed, mut owed_within_shares) = (cursor.added, cursor.added);
+        let first_share_slot = self.free_slot(cursor, cursor.share_used_until);
+        let (mut booked, mut booked_within_shares) = (cursor.added, cursor.added);
         for booking in self.bookings() {
-            owed += booking.airtime;
-            if booking.within_share && booking.slot < turn {
-                owed_within_shares += booking.airtime;
+            booked += booking.airtime;
+            if booking.within_share && booking.slot < first_share_slot {
+                booked_within_shares += booking.airtime;
             }
         }
-        let affordable =
-            |priority, owed| now + self.budget.wait_for(priority, owed, now) - self.origin;
+        let allowed_at =
+            |priority, booked| now + self.budget.wait_for(priority, booked, now) - self.origin;
         let share = self.budget.fair_share_priority(now);
-        let share_slot = turn.max(self.free_slot(cursor, affordable(share, owed_within_shares)));
+        let share_slot =
+            first_share_slot.max(self.free_slot(cursor, allowed_at(share, booked_within_shares)));
         let slot =
-            share_slot.min(self.free_slot(cursor, affordable(AirtimePriority::Surplus, owed)));
+            share_slot.min(self.free_slot(cursor, allowed_at(AirtimePriority::Surplus, booked)));
         if slot == share_slot {
             let devices = u64::from(self.devices.downlink_count());
-            let paid_in = self.budget.time_to_accumulate(airtime * devices * 4 / 3);
-            cursor.share_used_until = self.schedule.slot_start(slot) + paid_in;
+            let share_refill_time = self.budget.time_to_accumulate(airtime * devices * 4 / 3);
+            cursor.share_used_until = self.schedule.slot_start(slot) + share_refill_time;
         }
         cursor.next_slot = slot + 1;
         (slot, slot == share_slot)
@@ -151,7 +154,8 @@ impl Coordinator<'_> {
     }
 
     /// Predicts the start of the slot in which a payload of `len` bytes would leave, if it were
-    /// queued now behind the device's waiting frames and `ahead` more of its size.
+    /// queued now behind the device's waiting frames and `ahead` further payloads of the same
+    /// length.
     ///
     /// Returns `None` if the device has no downlink GTS.
     pub fn next_downlink(

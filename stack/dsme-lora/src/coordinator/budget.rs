@@ -13,7 +13,7 @@ use crate::schedule::Schedule;
 pub(super) enum AirtimePriority {
     Beacon,
     Ack,
-    /// A downlink frame whose slot has been promised.
+    /// A downlink frame that has been booked into a slot (see `booking`).
     Booked,
     /// Any other data or command frame.
     Data,
@@ -21,7 +21,7 @@ pub(super) enum AirtimePriority {
     Handshake,
     /// An association, after which the device will need several frames.
     Association,
-    /// The booking of a frame within its device's fair share, while an association is due.
+    /// The booking of a frame within its device's fair share, while associations have priority.
     FairShare,
     /// The booking of a frame beyond its device's fair share.
     Surplus,
@@ -61,7 +61,7 @@ impl AirtimeBudget {
         self.ledger.status(now)
     }
 
-    /// Returns the first instant at which the ledger can pay for a beacon.
+    /// Returns the first instant at which the ledger holds the airtime of a beacon.
     pub(super) fn beacon_allowed_at(&self) -> Instant {
         self.ledger.available_at(self.beacon_reserve)
     }
@@ -86,16 +86,17 @@ impl AirtimeBudget {
         }
     }
 
-    /// Returns whether so long has passed without an association that the next one takes precedence
-    /// over downlink traffic.
+    /// Returns whether associations have priority over downlink traffic. They get it once none has
+    /// been accepted for as long as it takes to earn eight times `join_reserve`.
     fn has_association_priority(&self, at: Instant) -> bool {
         at - self.last_association > self.time_to_accumulate(self.join_reserve * 8)
     }
 
     /// Returns the priority for booking a frame within its device's fair share.
     ///
-    /// Bookings cannot foresee the CAP's traffic, and the two together could keep the ledger too
-    /// low for any device to join. So bookings leave more while an association is due.
+    /// A booking cannot take future CAP traffic into account, and the two together could keep the
+    /// ledger too low for any device to join. So bookings must leave a larger reserve while
+    /// associations have priority.
     pub(super) fn fair_share_priority(&self, at: Instant) -> AirtimePriority {
         match self.has_association_priority(at) {
             true => AirtimePriority::FairShare,
@@ -103,11 +104,11 @@ impl AirtimeBudget {
         }
     }
 
-    /// Returns the further airtime that joining devices must leave, so that a crowd of them does
-    /// not hold up the `devices` that have a downlink GTS.
+    /// Returns the further airtime that associations must leave in the ledger, so that many devices
+    /// joining at once do not delay the frames for the `devices` that have a downlink GTS.
     ///
-    /// It is waived while an association is due, or a busy downlink would shut new devices out for
-    /// good.
+    /// The reserve is zero while associations have priority. Otherwise a busy downlink could
+    /// prevent new devices from ever joining.
     pub(super) fn downlink_reserve(&self, devices: u32, at: Instant) -> Duration {
         if self.has_association_priority(at) {
             return Duration::ZERO;
@@ -115,6 +116,8 @@ impl AirtimeBudget {
         self.full_downlink_reserve(devices)
     }
 
+    /// Returns the downlink reserve that applies while associations have no priority: one beacon's
+    /// airtime for each device, capped so that the ledger can hold it.
     fn full_downlink_reserve(&self, devices: u32) -> Duration {
         let size = self.ledger.capacity();
         let spare = size * 7 / 8 - self.reserve(AirtimePriority::Association);
@@ -125,7 +128,8 @@ impl AirtimeBudget {
 
     /// Returns whether the ledger holds `airtime` besides this priority's reserve.
     pub(super) fn allows(&self, priority: AirtimePriority, airtime: Duration, at: Instant) -> bool {
-        self.ledger.has_airtime(airtime + self.reserve(priority), at)
+        self.ledger
+            .has_airtime(airtime + self.reserve(priority), at)
     }
 
     /// Charges a transmission. Returns false, and charges nothing, if the priority does not allow
@@ -140,17 +144,19 @@ impl AirtimeBudget {
         self.ledger.try_spend(airtime, self.reserve(priority), at)
     }
 
-    /// Returns how long it takes to earn `airtime` while also paying for the beacons.
+    /// Returns how long the ledger's level takes to rise by `airtime`, given that beacons are sent
+    /// meanwhile.
     pub(super) fn time_to_accumulate(&self, airtime: Duration) -> Duration {
         let left = self.earned_per_beacon - self.beacon_reserve;
         (self.ledger).time_to_earn(airtime * self.earned_per_beacon.as_micros() / left.as_micros())
     }
 
-    /// Returns how long a multicast frame must wait for airtime.
+    /// Returns how long a multicast frame must wait for airtime. `devices` is the number of devices
+    /// with a downlink GTS.
     ///
-    /// Multicast leaves enough for associations and for downlink frames beyond their fair share. At
-    /// the highest spreading factors the ledger cannot hold all that and a frame, so a nearly full
-    /// ledger suffices.
+    /// A multicast frame must leave enough airtime for associations, and for downlink frames beyond
+    /// their fair share. At the highest spreading factors that is more than the ledger can hold, so
+    /// a ledger that is 15/16 full always suffices.
     pub(super) fn wait_for_multicast(
         &self,
         airtime: Duration,
@@ -160,7 +166,9 @@ impl AirtimeBudget {
         let joining =
             self.reserve(AirtimePriority::Association) + self.full_downlink_reserve(devices);
         let needed = airtime + joining.max(self.reserve(AirtimePriority::Surplus) + airtime);
-        self.time_to_accumulate(needed.min(self.ledger.capacity() * 15 / 16) - self.ledger.level(now))
+        self.time_to_accumulate(
+            needed.min(self.ledger.capacity() * 15 / 16) - self.ledger.level(now),
+        )
     }
 
     /// Returns how long after `now` the ledger allows `airtime` at this priority.

@@ -32,7 +32,8 @@ impl Coordinator<'_> {
         (frame, ledger.time_to_earn(ledger.capacity()))
     }
 
-    /// Offers the earliest booked downlink frame. Frames whose slot has passed are booked again.
+    /// Offers the earliest booked downlink frame to the scheduler. Frames whose slot has passed are
+    /// booked again.
     pub(super) fn plan_downlink(
         &mut self,
         now: Instant,
@@ -57,7 +58,8 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Offers the first allocated uplink slot before slot `until`.
+    /// Offers the scheduler a receive window for the first allocated uplink slot before slot
+    /// `until`.
     pub(super) fn plan_uplink(
         &self,
         now: Instant,
@@ -82,6 +84,8 @@ impl Coordinator<'_> {
         }
     }
 
+    /// Builds the frame at this index of the queue, and charges its airtime. If the duty limit does
+    /// not allow the frame, the device's frames are booked again.
     pub(super) fn send_in_slot(&mut self, at: Instant, index: usize) -> Option<FrameBytes> {
         let frame = &mut self.queue.frames_mut()[index];
         let (receiver, len) = match frame.is_slot_broadcast {

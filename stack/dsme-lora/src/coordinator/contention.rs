@@ -1,8 +1,8 @@
 //! Sends the coordinator's frames in the CAP, one at a time, with backoff and retries.
 //!
-//! The coordinator listens throughout its backoff. That reveals whole frames, where channel
-//! activity detection reveals only preambles, so it needs no other channel assessment: a frame that
-//! is arriving makes it miss its start time, and it backs off again.
+//! The coordinator makes no separate channel assessment, because it listens throughout its backoff.
+//! If a frame is arriving at its start time, it misses that time and backs off again. This protects
+//! whole frames, whereas channel activity detection finds only preambles.
 
 use micros::{Duration, Instant, count};
 
@@ -17,8 +17,8 @@ use crate::service::{FrameHandle, TxStatus};
 use crate::wire::security::GROUP_KEY_OVERHEAD;
 use crate::wire::{Address, Header};
 
-/// The cap on the coordinator's first backoff exponent. It is low because a device spends energy
-/// listening meanwhile.
+/// The highest backoff exponent for a frame's first transmission. It is low because the receiving
+/// device has its receiver on during the backoff.
 const MAX_INITIAL_BE: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
@@ -120,7 +120,7 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Draws the start time of a frame of `len` bytes, not before its airtime is affordable.
+    /// Draws the start time of a frame of `len` bytes, no earlier than the duty limit allows.
     fn draw_start_time(&mut self, len: usize, transmissions: u8, now: Instant) -> Instant {
         let (schedule, csma) = (&self.schedule, self.params.csma);
         let airtime = schedule.airtime(len + schedule.if_secured(GROUP_KEY_OVERHEAD));
@@ -223,8 +223,8 @@ impl Coordinator<'_> {
             frame.state = FrameState::Done(status);
             let (to, data) = (frame.destination, frame.command.is_none());
             if data && status != TxStatus::Unacknowledged {
-                // The frame pending bit has made the receiver listen anew, so its other frames get
-                // a new deadline.
+                // This frame's frame pending bit has restarted the receiver's wait for a reply, so
+                // the other frames for that receiver get a new deadline.
                 let rest = self.queue.waiting_for(to).filter(|frame| frame.is_cap());
                 rest.for_each(|frame| frame.state = FrameState::Cap(None));
             }

@@ -11,10 +11,12 @@ use crate::service::{ExtendedAddress, ShortAddress};
 use crate::wire::Address;
 use crate::wire::command::Direction;
 
-/// The time of last contact is kept in one byte, in ticks of 2^26 microseconds (67 s).
+/// The time at which a device was last heard is kept in one byte, in ticks of 2^26 microseconds (67
+/// s).
 ///
-/// It wraps after 4.8 hours of silence, which only a device with an allocation can reach. At worst
-/// that device's quarantine lasts longer than needed.
+/// The byte wraps after 4.8 hours of silence, which only a device with an allocation can reach. If
+/// such a device is then expelled, its address and GTSs at worst stay unused for longer than
+/// necessary.
 const TICK_BITS: u32 = 26;
 /// How long an expelled device's address and GTSs stay unused after it was last heard.
 ///
@@ -32,8 +34,8 @@ enum DeviceState {
     /// The device has a short address but no keys. A new device can take its entry when the table
     /// is full.
     Unauthenticated,
-    /// The device has had no allocation since it associated, so it is using no GTS. Those of an
-    /// earlier association are kept for it.
+    /// The device has not been given an allocation since it associated, so it is using no GTS. Any
+    /// GTSs from an earlier association are kept for it.
     Associated,
     /// The device has been given an allocation and may be using it.
     Allocated,
@@ -42,8 +44,8 @@ enum DeviceState {
     Expelled,
 }
 
-/// The two kinds of CAP data frame. They are filtered separately, because anybody can forge an
-/// unsecured handshake frame and must not be able to suppress a regular one.
+/// The two kinds of CAP data frame. Duplicates are detected separately for each. Otherwise a forged
+/// handshake frame, which is unsecured, could make a regular frame look like a duplicate.
 #[derive(Clone, Copy)]
 pub(super) enum DataKind {
     Regular,
@@ -86,11 +88,11 @@ pub struct DeviceEntry {
     state: DeviceState,
     pub(super) duplicates: DuplicateFilter,
     last_heard_tick: u8,
-    /// The network time until which the device's fair share of the downlink is used up, in the
-    /// units of `booking`.
+    /// The network time from which the device's next downlink frame is within its fair share. See
+    /// the module `booking` for that term and for the unit.
     pub(super) share_used_until: u32,
-    /// The generation of the newest link key. It counts the keys issued for this entry, whichever
-    /// device had it.
+    /// The generation of the newest link key, which is the number of keys that have been issued for
+    /// this entry. It is not reset when another device takes the entry.
     pub(super) issued_generation: u16,
     /// The generation of the link key in use.
     pub(super) active_generation: u16,
@@ -196,7 +198,10 @@ impl<'a> DeviceTable<'a> {
         (entry.is_associated() || entry.state == DeviceState::Unauthenticated).then_some(entry)
     }
 
-    pub(super) fn associated_or_joining_mut(&mut self, short: ShortAddress) -> Option<&mut DeviceEntry> {
+    pub(super) fn associated_or_joining_mut(
+        &mut self,
+        short: ShortAddress,
+    ) -> Option<&mut DeviceEntry> {
         self.associated_or_joining(short)?;
         Some(&mut self.table[usize::from(short.0 - 1)])
     }
@@ -355,8 +360,8 @@ impl<'a> DeviceTable<'a> {
         };
     }
 
-    /// Ends an association. Returns whether the device may still consider itself associated, and so
-    /// has to be told.
+    /// Ends an association. Returns whether the device may still consider itself associated, so
+    /// that beacons must list it as expelled.
     pub(super) fn expel(&mut self, short: ShortAddress, time: Duration) -> bool {
         let Some(entry) = self.associated_or_joining_mut(short) else {
             return false;
@@ -372,8 +377,8 @@ impl<'a> DeviceTable<'a> {
         true
     }
 
-    /// Returns the first associated device that has waited too long for an allocation. On the way
-    /// it frees the expelled and unauthenticated entries that have timed out.
+    /// Returns the first associated device that has waited too long for an allocation. While
+    /// searching, it also frees the expelled and unauthenticated entries that have timed out.
     pub(super) fn next_timed_out(&mut self, time: Duration) -> Option<ShortAddress> {
         if !core::mem::take(&mut self.may_time_out) {
             return None;

@@ -11,7 +11,7 @@ use crate::wire::security::SecurityContext;
 const LABEL_LINK_KEY: u8 = 1;
 const LABEL_GROUP_KEY: u8 = 2;
 
-/// The source of all keys of one start of a coordinator.
+/// Derives all the keys that a coordinator uses from one start until the next.
 pub(super) struct KeySchedule {
     aes: Aes,
     secret: Key,
@@ -76,7 +76,7 @@ impl KeySchedule {
         self.frame_counter
     }
 
-    /// Returns what secures or unsecures the frames of `sender` under `key`.
+    /// Returns the context with which to secure or unsecure the frames of `sender` under `key`.
     pub(super) fn context<'k>(&self, key: &'k Key, sender: ExtendedAddress) -> SecurityContext<'k> {
         SecurityContext {
             aes: self.aes,

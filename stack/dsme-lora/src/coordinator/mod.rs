@@ -5,7 +5,7 @@
 //!
 //! | Procedure | Module | Its state |
 //! |---|---|---|
-//! | Beacons | `beacons`, `neighbours` | The same, with `origin`, `steering` and `overlap` |
+//! | Beacons | `beacons`, `neighbours` | Those modules, `origin`, `steering` and `overlap` |
 //! | Joining and leaving | `association` | `devices` |
 //! | Queueing a frame | `send`, then `booking` for a GTS | `queue` |
 //! | Sending it | `cfp`, `contention` or `multicast` | `budget` |
@@ -62,8 +62,8 @@ pub use queue::QueuedFrame;
 use queue::TxQueue;
 use task::RadioTask;
 
-/// The number of events that can wait for the upper layer. When they are that many, received frames
-/// are dropped unacknowledged.
+/// The number of events that can wait for the upper layer. While the queue is full, received frames
+/// are dropped and not acknowledged.
 const MAX_EVENTS: usize = 8;
 
 /// The settings of a [`Coordinator`].
@@ -137,21 +137,22 @@ pub struct Coordinator<'a> {
 impl<'a> Coordinator<'a> {
     /// Starts a coordinator.
     ///
-    /// The first beacon is sent as soon as the duty ledger, which starts empty, can pay for it. A
-    /// coordinator with neighbours first listens for them for some beacon intervals.
+    /// The duty ledger starts empty, so the first beacon waits until the ledger holds its airtime.
+    /// A coordinator with neighbours also listens for their beacons first, for some beacon
+    /// intervals.
     pub fn new(config: CoordinatorConfig, tables: CoordinatorTables<'a>, now: Instant) -> Self {
         let schedule = config.schedule;
         let budget = AirtimeBudget::new(&schedule, config.params.duty_limit, now);
         let mut random = Rand32::new(config.seed);
         let neighbours = Neighbours::new(config.placement, &schedule, now);
-        let affordable = budget.beacon_allowed_at() + LEAD_TIME;
+        let earliest_beacon = budget.beacon_allowed_at() + LEAD_TIME;
         Self {
             pan_id: config.pan_id,
             address: config.address,
             epoch: config.epoch,
             schedule,
             params: config.params,
-            origin: TimeOrigin::at(affordable + neighbours.initial_scan_time(&schedule)),
+            origin: TimeOrigin::at(earliest_beacon + neighbours.initial_scan_time(&schedule)),
             neighbours,
             radio: RadioState::new(schedule.region(), schedule.config().spreading_factor),
             sequences: SequenceNumbers::new(&mut random),
@@ -225,7 +226,8 @@ impl<'a> Coordinator<'a> {
     pub fn duty_status(&self, band: Band, now: Instant) -> DutyStatus {
         match band {
             Band::Common => self.budget.status(now),
-            // A coordinator never sends on the uplink channels, so an unused ledger stands in.
+            // A coordinator never sends on the uplink channels, so this reports a ledger that has
+            // never been used.
             Band::Uplink => self
                 .schedule
                 .duty_ledger(band, true, Instant::ZERO)

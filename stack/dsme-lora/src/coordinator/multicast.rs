@@ -44,8 +44,8 @@ impl Coordinator<'_> {
     /// beacons are sent besides.
     pub fn multicast_pace(&self) -> (Duration, Duration) {
         let airtime = self.schedule.max_frame_airtime();
-        let earning = self.budget.time_to_accumulate(airtime);
-        (airtime, earning.max(self.schedule.multicast_spacing()))
+        let refill_time = self.budget.time_to_accumulate(airtime);
+        (airtime, refill_time.max(self.schedule.multicast_spacing()))
     }
 
     /// Returns the queue index and airtime of the oldest multicast frame.
@@ -58,7 +58,8 @@ impl Coordinator<'_> {
         Some((index, self.schedule.airtime(len)))
     }
 
-    /// Offers the first burst position at which the next multicast frame is affordable.
+    /// Offers the scheduler the next multicast frame, at the first time in a burst at which there
+    /// is airtime for it.
     pub(super) fn plan_multicast(&self, now: Instant, scheduler: &mut RadioScheduler<RadioTask>) {
         let Some((_, airtime)) = self.next_multicast() else {
             return;

@@ -1,9 +1,9 @@
 //! Keeps a coordinator synchronised with its neighbours, so that each one's beacon has its own
 //! slot.
 //!
-//! Before its first beacon a coordinator *surveys* the common channel, and takes its timing from
-//! any neighbour that it receives. From then on it listens in the other beacon slots and steers its
-//! network time after the oldest neighbour.
+//! Before its first beacon a coordinator makes an *initial scan* of the common channel, and takes
+//! its timing from any neighbour that it receives. From then on it listens in the other beacon
+//! slots, and adjusts its network time to follow the neighbour that has run longest.
 
 use micros::{Duration, Instant, count};
 
@@ -21,18 +21,19 @@ use crate::superframe::{HoppingSpec, SuperframeConfig};
 use crate::wire::Frame;
 use crate::wire::beacon::Beacon;
 
-/// How many beacon intervals the survey of beacon slot 0 lasts. Each later slot adds as many, so
-/// that of coordinators switched on together, one starts first and the others follow it.
+/// The length of the initial scan in beacon intervals, for the coordinator of beacon slot 0. Each
+/// later slot adds the same again. So when coordinators are switched on together, one starts first
+/// and the others take their timing from it.
 const INITIAL_SCAN_INTERVALS: u64 = 3;
 
-/// The coordinator's own beacon timing, which is lent to [`Neighbours::handle_frame`].
+/// The coordinator's own beacon timing, which [`Neighbours::handle_frame`] reads and may change.
 pub(super) struct OwnBeacons<'a> {
     pub pan_id: u16,
     pub schedule: &'a Schedule,
     pub origin: &'a mut TimeOrigin,
     /// The number of the next beacon.
     pub next_number: u32,
-    /// The earliest time at which the duty ledger can pay for a beacon.
+    /// The earliest time at which the duty ledger holds the airtime of a beacon.
     pub beacon_allowed_at: Instant,
 }
 
@@ -42,11 +43,12 @@ impl OwnBeacons<'_> {
     }
 }
 
-/// Where a neighbour's beacon shows that this coordinator's next one belongs.
+/// The start time and sequence number that this coordinator's next beacon should have, as worked
+/// out from a neighbour's beacon.
 #[derive(Clone, Copy)]
 struct Alignment {
     start: Instant,
-    /// The beacon sequence number that all neighbours count by.
+    /// The beacon sequence number in the count that all neighbours share.
     bsn: u8,
 }
 
@@ -103,8 +105,9 @@ impl Neighbours {
         (self.overlap).should_skip_beacon(number, at, self.placement, counters)
     }
 
-    /// Offers the survey, the time of a skipped beacon, and the neighbours' beacon slots before
-    /// this coordinator's beacon `next_number`.
+    /// Offers the scheduler the windows in which to listen for neighbours: the initial scan, the
+    /// time of a skipped beacon, and the neighbours' beacon slots before this coordinator's beacon
+    /// `next_number`.
     pub(super) fn plan(
         &self,
         schedule: &Schedule,
@@ -170,7 +173,8 @@ impl Neighbours {
         }
     }
 
-    /// Shifts network time by the steering. Call it only in the CAP, where no start time is near.
+    /// Applies the shift of network time that [`Steering`] has accumulated. Call this only in the
+    /// CAP, so that it does not move a beacon or slot that is about to start.
     pub(super) fn steer(&mut self, origin: &mut TimeOrigin, schedule: &Schedule, now: Instant) {
         origin.shift(self.steering.take_shift(schedule.beacon_interval(), now));
     }
@@ -190,7 +194,8 @@ impl Neighbours {
             || beacon.hopping.channel_offset == self.hopping.channel_offset
     }
 
-    /// Works out where this coordinator's beacon belongs after a neighbour's that began at `start`.
+    /// Works out when this coordinator's next beacon should start, given a neighbour's beacon that
+    /// began at `start`.
     fn alignment_after(
         &self,
         beacon: &Beacon<'_>,
@@ -210,8 +215,8 @@ impl Neighbours {
         }
     }
 
-    /// Ends the survey: puts beacon 0 at the alignment, or as many whole intervals later as it
-    /// takes to be affordable.
+    /// Ends the initial scan, and sets the time of beacon 0 from the alignment. If that time is too
+    /// near or the duty limit does not allow it, beacon 0 comes whole beacon intervals later.
     fn align(&mut self, alignment: Alignment, own: OwnBeacons<'_>, now: Instant) {
         let Alignment { mut start, mut bsn } = alignment;
         while start < own.beacon_allowed_at.max(now) + LEAD_TIME {
@@ -229,8 +234,8 @@ impl Neighbours {
         self.hopping.bsn_offset = alignment.bsn.wrapping_sub(own.next_number as u8);
     }
 
-    /// Passes the timing error to the steering, unless the neighbour is younger or over two guard
-    /// times off.
+    /// Passes the timing error to [`Steering`]. A neighbour is ignored if it started later than
+    /// this coordinator, or if the error is more than two guard times.
     fn follow(
         &mut self,
         beacon: &Beacon<'_>,

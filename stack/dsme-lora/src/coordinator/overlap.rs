@@ -2,7 +2,8 @@
 //!
 //! Coordinators that start without hearing each other can send their beacons at the same time, and
 //! then no device receives either. A radio cannot listen while it sends. So a coordinator that
-//! hears no device and misses a neighbour occasionally skips a beacon and listens in its place.
+//! receives nothing from devices, and too few beacons from its neighbours, occasionally skips a
+//! beacon and listens instead.
 
 use micros::{Duration, Instant};
 
@@ -18,8 +19,9 @@ const CHECK_PERIOD: u32 = 16;
 pub(super) struct OverlapDetector {
     /// The number of the beacon at the last check.
     checked_at_beacon: u32,
-    /// The counts of received frames and of neighbours' beacons at the last check.
+    /// The value of the counter `frames_received` at the last check.
     frames_at_check: u32,
+    /// The value of the counter `neighbour_beacons` at the last check.
     beacons_at_check: u32,
     /// When the last skipped beacon would have started.
     skipped_beacon: Option<Instant>,
@@ -41,10 +43,14 @@ impl OverlapDetector {
         let (frames, beacons) = (counters.frames_received, counters.neighbour_beacons);
         let expected = period * u32::from(placement.coordinators - 1);
         let misses_a_neighbour = beacons - self.beacons_at_check + period / 2 < expected;
-        let is_alone = frames == self.frames_at_check && misses_a_neighbour;
-        (self.checked_at_beacon, self.frames_at_check, self.beacons_at_check) = (number, frames, beacons);
-        self.skipped_beacon = is_alone.then_some(at);
-        is_alone
+        let suspects_overlap = frames == self.frames_at_check && misses_a_neighbour;
+        (
+            self.checked_at_beacon,
+            self.frames_at_check,
+            self.beacons_at_check,
+        ) = (number, frames, beacons);
+        self.skipped_beacon = suspects_overlap.then_some(at);
+        suspects_overlap
     }
 
     /// Returns when the last skipped beacon would have started.

@@ -7,8 +7,8 @@ use crate::service::{FrameHandle, Payload, SendError, ShortAddress, TxStatus};
 use crate::wire::command::{MAX_COMMAND_LEN, MacCommand};
 use crate::wire::{Address, Body, DATA_OVERHEAD};
 
-/// How many frames one device may have queued for the CAP, and how many otherwise. It is enough for
-/// the fragments of 1 kB.
+/// How many frames one device may have queued for the CAP. The same limit applies separately to all
+/// its other frames. It is enough for the fragments of a packet of 1 kB.
 const MAX_FRAMES_PER_DEVICE: usize = 12;
 /// With this many unsecured frames queued, further handshake messages are refused.
 const MAX_UNSECURED_FRAMES: usize = 8;
@@ -21,7 +21,7 @@ pub(super) enum FrameState {
     /// The frame is booked into this slot.
     Booked {
         slot: u64,
-        /// Whether the device's fair share of the airtime pays for the frame.
+        /// Whether the frame is within the device's fair share of the airtime (see `booking`).
         within_share: bool,
     },
     /// The frame is for the CAP, and expires at this network time. The first poll that sees the
@@ -161,9 +161,9 @@ impl<'a> TxQueue<'a> {
 
     /// Appends a frame and gives it a handle.
     ///
-    /// The last quarter of the table is kept for the CAP and for devices with nothing queued. Of
-    /// the rest, a device may hold as much as is still free, so busy devices end up with equal
-    /// parts.
+    /// The last quarter of the table is kept for the CAP and for devices with nothing queued. In
+    /// the other three quarters, a device may hold no more entries than are still free, so busy
+    /// devices end up with equal numbers.
     pub(super) fn push(&mut self, frame: QueuedFrame) -> Result<FrameHandle, SendError> {
         let alike = |it: &&mut QueuedFrame| {
             (it.is_cap(), it.is_unsecured) == (frame.is_cap(), frame.is_unsecured)

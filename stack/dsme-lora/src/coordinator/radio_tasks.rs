@@ -13,8 +13,8 @@ use crate::wire::Body;
 impl Mac for Coordinator<'_> {
     fn poll(&mut self, now: Instant) -> Step {
         (self.has_new_work, self.last_polled) = (false, now);
-        // An action that turns out to be impossible changes the state, so the next plan leaves it
-        // out.
+        // If a chosen action cannot be carried out, preparing it still changes the state. So the
+        // next plan does not offer it again, and the loop ends.
         loop {
             let (command, task) = match self.plan(now).decide() {
                 Decision::Sleep(until) => return Step::Sleep { until },
@@ -98,7 +98,8 @@ impl Coordinator<'_> {
         scheduler
     }
 
-    /// Builds the command of a transmitting task. Returns `None` if it is not to run after all.
+    /// Builds the command of a transmitting task. Returns `None` if the transmission has been
+    /// dropped or postponed.
     fn prepare_command(&mut self, at: Instant, task: RadioTask) -> Option<Command> {
         let frame = match task {
             RadioTask::Beacon => self.send_beacon(at),
@@ -127,11 +128,11 @@ impl Coordinator<'_> {
         if !ack.is_unsecured {
             frame = self.secure_frame(frame, ack.header.destination)?;
         }
-        let paid =
+        let is_allowed =
             (self.budget).try_spend(AirtimePriority::Ack, self.schedule.airtime(frame.len()), at);
-        if !paid {
+        if !is_allowed {
             count(&mut self.counters.duty_deferrals);
         }
-        paid.then_some(frame)
+        is_allowed.then_some(frame)
     }
 }

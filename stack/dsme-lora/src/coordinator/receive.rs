@@ -16,8 +16,8 @@ use crate::wire::command::MacCommand;
 use crate::wire::{Address, Body, Frame, Header};
 
 impl Coordinator<'_> {
-    /// Unsecures a frame that is addressed to this coordinator. The flag is set if the network is
-    /// secured but the frame is not.
+    /// Unsecures a frame that is addressed to this coordinator. Returns its header, its body, and
+    /// whether it arrived unsecured although the network is secured.
     fn accept_frame<'f>(
         &mut self,
         received: &ReceivedFrame<'f>,
@@ -41,8 +41,8 @@ impl Coordinator<'_> {
         }
     }
 
-    /// Returns whether the sender is associated. If so it is marked as heard, and otherwise it is
-    /// rejected.
+    /// Returns whether the sender is associated, and records that it was heard. A sender that is
+    /// not associated is listed as expelled in the coming beacons.
     fn check_associated(&mut self, short: ShortAddress, at: Instant) -> bool {
         if let Some(entry) = self.devices.get_mut(short) {
             entry.mark_heard(at - self.origin);
@@ -137,8 +137,8 @@ impl Coordinator<'_> {
 
     /// Prepares the acknowledgement of a frame that ended at `end`.
     ///
-    /// A device that has just disassociated has no key any more, so in a secured network its
-    /// acknowledgement is never sent. It leaves all the same.
+    /// In a secured network a disassociation is never acknowledged, because the device's key is
+    /// gone by then. The device leaves without the acknowledgement.
     fn schedule_ack(&mut self, header: &Header, body: Body<'_>, is_unsecured: bool, end: Instant) {
         let frame_pending = body == Body::Command(MacCommand::DataRequest)
             && (self.queue.waiting_for(header.source)).any(|frame| frame.is_cap());
@@ -181,9 +181,10 @@ impl Coordinator<'_> {
     }
 
     /// Hands a handshake message to the upper layer, if there is airtime to answer it. Returns
-    /// whether to acknowledge it.
+    /// whether to acknowledge the message.
     ///
-    /// Anybody can have sent it, so it changes nothing for a device that has keys.
+    /// The message is unsecured and may be forged, so it does not affect the association of a
+    /// device that has keys.
     fn receive_unsecured(
         &mut self,
         from: ShortAddress,
@@ -218,7 +219,11 @@ impl Coordinator<'_> {
                 payload,
             })
         });
-        if let Some(entry) = self.devices.associated_or_joining_mut(from).filter(|_| taken) {
+        if let Some(entry) = self
+            .devices
+            .associated_or_joining_mut(from)
+            .filter(|_| taken)
+        {
             entry.duplicates.record(DataKind::Handshake, sequence);
         }
         taken

@@ -13,10 +13,14 @@ use crate::wire::{Address, Body, Frame, Header};
 impl Coordinator<'_> {
     /// Returns the generation of the newest link key for a short address.
     ///
-    /// It changes with each [`Coordinator::issue_keys`] and never repeats in this epoch, so a
-    /// handshake message that quotes it cannot be replayed.
+    /// The generation changes with each [`Coordinator::issue_keys`] and never repeats in this
+    /// epoch, so a handshake message that includes it cannot be replayed.
     pub fn key_generation(&self, device: ShortAddress) -> Option<u16> {
-        Some(self.devices.associated_or_joining(device)?.issued_generation)
+        Some(
+            self.devices
+                .associated_or_joining(device)?
+                .issued_generation,
+        )
     }
 
     /// Issues a new link key for a device that has authenticated itself. The upper layer must hand
@@ -71,8 +75,8 @@ impl Coordinator<'_> {
         (self.keys.context(&key, self.address)).secure(&plain, counter, index)
     }
 
-    /// Returns the body of a secured frame if it is authentic and no replay. The first frame under
-    /// a newly issued key starts the device's association.
+    /// Returns the body of a secured frame if the frame is authentic and not a replay. The first
+    /// frame under a newly issued key starts the device's association.
     pub(super) fn unsecure_frame<'b>(
         &mut self,
         header: &Header,
@@ -81,7 +85,8 @@ impl Coordinator<'_> {
         buffer: &'b mut FrameBytes,
     ) -> Option<Body<'b>> {
         let short = self.devices.resolve(header.source);
-        let Some((short, &entry)) = short.and_then(|it| Some((it, self.devices.associated_or_joining(it)?)))
+        let Some((short, &entry)) =
+            short.and_then(|it| Some((it, self.devices.associated_or_joining(it)?)))
         else {
             self.reject_unknown_device(header.source);
             return None;

@@ -12,10 +12,11 @@ use crate::wire::security::KEY_INDEX_LEN;
 const MAX_ANNOUNCEMENTS: u8 = 16;
 
 impl Coordinator<'_> {
-    /// Queues a payload, of at most 12 for one device.
+    /// Queues a payload. At most 12 frames can wait for one device in the CAP, and 12 more by other
+    /// kinds of channel access.
     ///
-    /// Any frame but one for a GTS may go to [`ShortAddress::BROADCAST`]. A CAP frame is given up
-    /// once its receiver has stopped listening.
+    /// `to` may be [`ShortAddress::BROADCAST`], except for a frame in a GTS. A CAP frame is given
+    /// up once its receiver has stopped listening.
     pub fn send(
         &mut self,
         to: ShortAddress,
@@ -55,10 +56,12 @@ impl Coordinator<'_> {
         Ok(handle)
     }
 
-    /// Queues an unsecured CAP frame, to answer a [`Unsecured`](super::CoordinatorEvent::Unsecured)
-    /// event. No `Sent` event follows.
+    /// Queues an unsecured CAP frame, to answer an
+    /// [`Unsecured`](super::CoordinatorEvent::Unsecured) event. No `Sent` event follows.
     pub fn send_unsecured(&mut self, to: ShortAddress, payload: &[u8]) -> Result<(), SendError> {
-        self.devices.associated_or_joining(to).ok_or(SendError::NotAssociated)?;
+        self.devices
+            .associated_or_joining(to)
+            .ok_or(SendError::NotAssociated)?;
         self.enqueue(to, FrameState::Cap(None), payload, true)
             .map(drop)
     }
@@ -118,7 +121,8 @@ impl Coordinator<'_> {
         Some(self.origin + departure)
     }
 
-    /// Queues a payload if it fits a frame in this state, and the queue has room.
+    /// Queues a payload with `state` as its first state. Fails if the payload is too long for that
+    /// kind of frame, or if the queue has no room.
     pub(super) fn enqueue(
         &mut self,
         to: ShortAddress,

@@ -1,8 +1,9 @@
-//! Steers a coordinator's network time after a neighbour's, so that their beacons stay apart.
+//! Adjusts the rate of a coordinator's network time to follow a neighbour's, so that their beacons
+//! do not drift into each other.
 //!
 //! The *leader* is the neighbour that has run longest, and so has the highest beacon number. A
-//! proportional-integral loop follows it, and settles in some 20 beacons. The changes are so gentle
-//! that the coordinator's devices see only a clock with another rate.
+//! proportional-integral loop follows it, and settles in about 20 beacons. The adjustments are so
+//! small that the coordinator's devices treat them as ordinary clock drift.
 
 use micros::{Duration, Instant};
 
@@ -12,8 +13,8 @@ const BILLION: i64 = 1_000_000_000;
 /// cannot be authenticated, so this also bounds the effect of a forged one.
 const MAX_RATE_PPB: i64 = 150_000;
 
-/// A leader that has not been heard for this many beacon intervals can be replaced by a younger
-/// one.
+/// After this many beacon intervals without a beacon from the leader, a neighbour that started
+/// later can become the leader.
 const LEADER_TIMEOUT_INTERVALS: u64 = 4;
 
 /// The state of the control loop.
@@ -23,7 +24,7 @@ pub(super) struct Steering {
     /// The proportional term, which corrects the phase for one beacon interval after
     /// `leader_heard_at`.
     correction_ppb: i64,
-    /// By how many beacons the leader is older than this coordinator.
+    /// By how many beacon intervals the leader started before this coordinator.
     leader_age: u32,
     leader_heard_at: Instant,
     /// Up to when the rate has been applied.
@@ -44,8 +45,9 @@ impl Steering {
         }
     }
 
-    /// Updates the loop from the beacon of a neighbour that is `age` beacons older, if that makes
-    /// it the leader. `error_us` is how much later this coordinator's next beacon should start.
+    /// Updates the loop from the beacon of a neighbour that started `age` beacon intervals before
+    /// this coordinator. The beacon is ignored unless that neighbour is or becomes the leader.
+    /// `error_us` is how much later this coordinator's next beacon should start.
     pub(super) fn observe(&mut self, age: u32, error_us: i64, interval: Duration, now: Instant) {
         let is_leader_lost = now - self.leader_heard_at > interval * LEADER_TIMEOUT_INTERVALS;
         if age >= self.leader_age || is_leader_lost {

@@ -13,13 +13,14 @@ use crate::wire::Address;
 use crate::wire::command::{Direction, MacCommand};
 
 /// How long an association lasts without an acknowledgement. The coordinator keeps an expelled
-/// device's address and GTSs unused for longer, so two devices never use the same.
+/// device's address and GTSs unused for longer than this, so two devices never use them at once.
 const ASSOCIATION_TIMEOUT: Duration = Duration::from_secs(120 * 60);
 
-/// The number of backoff periods over which a first association request is spread.
+/// The extra backoff periods for a first association request, so that devices which are switched on
+/// together do not all send at once.
 pub(super) const JOIN_EXTRA_BACKOFF: u32 = 512;
 
-/// Where a device stands with its coordinator.
+/// The state of a device's association with its coordinator.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum AssociationState {
     /// The device is to sleep for this long, counted from the next poll.
@@ -44,7 +45,8 @@ pub(super) struct Association {
     pub short_address: ShortAddress,
     /// The address that the association response came from.
     pub coordinator: Address,
-    /// The coordinator is known to have heard the device at or after this time.
+    /// The latest time at or after which the coordinator is known to have heard the device. The
+    /// association's timeout counts from here.
     pub confirmed_at: Instant,
     pub allocation: GtsAllocation,
     pub stage: GtsStage,
@@ -53,7 +55,7 @@ pub(super) struct Association {
     pub last_received: (u8, Instant),
 }
 
-/// How far an associated device is with its GTSs.
+/// How far an associated device has come in obtaining or releasing its GTSs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum GtsStage {
     /// The upper layer has not passed an allocation yet.
@@ -126,8 +128,9 @@ impl Device {
         expiry.min(self.response_deadline())
     }
 
-    /// Ends a pause. After the 1st, 2nd, 4th and so on refusal in a row, the device first scans for
-    /// another network: a scan costs much more than asking again.
+    /// Ends a pause. After 1, 2, 4, 8 and so on refusals in a row, the device first scans for
+    /// another network. It does not scan after every refusal, because a scan takes much more energy
+    /// than another request.
     fn resume(&mut self, now: Instant) {
         self.state = AssociationState::Joining;
         if let Some(tracker) = self.tracker.as_ref().filter(|_| self.scan.is_none())
@@ -137,8 +140,8 @@ impl Device {
         }
     }
 
-    /// Ends the association, if there is one, and sleeps. Without an allocation this counts as a
-    /// refusal.
+    /// Ends the association, if there is one, and sleeps for `pause`. If the device had no GTS
+    /// allocation yet, this counts as a refusal by the coordinator.
     pub(super) fn pause(&mut self, pause: Duration) {
         if self.state.is_awake() && self.allocation().is_none() {
             self.refusals = self.refusals.wrapping_add(1);
@@ -150,8 +153,8 @@ impl Device {
         }
     }
 
-    /// Ends the association, if there is one, and reports every queued frame. The device then joins
-    /// again, unless it was leaving.
+    /// Ends the association, if there is one, and gives up every queued frame with a `Sent` event.
+    /// The device then joins again, unless it was leaving.
     pub(super) fn end_association(&mut self, reason: LossReason) {
         let leaving = self.is_leaving();
         self.queues.handle_ack_bitmap(&[], &mut self.counters);

@@ -57,8 +57,9 @@ impl Device {
         }
     }
 
-    /// Offers the next beacon time of the lost network, between the dwells of a scan. That costs
-    /// almost nothing, and ends the scan at once if only the link was down.
+    /// During a scan, offers a receive window at the time when the lost network's next beacon is
+    /// due. Such a window is very short, and ends the scan at once if the coordinator was only out
+    /// of reach for a while.
     pub(super) fn plan_lost_beacon(&self, scheduler: &mut RadioScheduler<RadioTask>) {
         if let Some(tracker) = &self.tracker
             && tracker.clock().is_calibrated()
@@ -71,10 +72,11 @@ impl Device {
         }
     }
 
-    /// Updates the clock from a beacon. Returns whether the beacon continues those received before.
+    /// Updates the clock from a beacon. Returns whether the beacon is from the coordinator that the
+    /// device is tracking, and that coordinator has not restarted.
     ///
-    /// An acceptable beacon that does not continue them ends the association, and the device tracks
-    /// its network from then on.
+    /// If the device accepts any other beacon, it ends its association and tracks that beacon's
+    /// network from then on.
     pub(super) fn synchronise(
         &mut self,
         beacon: &Beacon<'_>,
@@ -83,14 +85,15 @@ impl Device {
     ) -> bool {
         let tracked = self.tracker.as_ref();
         let same_pan = tracked.is_none_or(|tracker| tracker.pan_id == beacon.pan_id);
-        // A false gateway can use the true one's PAN ID, so a scan for another network also
+        // An impostor can use the real gateway's PAN ID, so a scan for another network also
         // compares the epoch.
         let same_epoch = tracked.is_none_or(|tracker| tracker.epoch == beacon.epoch);
         let accepted = |scan: Scan| scan.accepts(same_pan, same_epoch);
         if !self.scan.map_or(same_pan, accepted) {
             return false;
         }
-        // A full beacon may omit the site epoch, so only a new network has to show it.
+        // A beacon omits the site epoch when it has no room for it. So the site epoch is checked
+        // only for a network that the device is not tracking yet.
         let is_tracked = tracked.is_some() && same_pan && same_epoch;
         if !is_tracked && beacon.site_status().epoch < self.site_epoch {
             count(&mut self.counters.outdated_beacons);

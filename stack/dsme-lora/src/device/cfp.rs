@@ -21,7 +21,8 @@ impl Device {
         Some(tracker.clock().local(tracker.schedule.slot_start(slot)))
     }
 
-    /// Offers the next two slots of the downlink GTS, since the first may already be over.
+    /// Offers the scheduler the next two slots of the downlink GTS, since the first may already be
+    /// over.
     pub(super) fn plan_downlink(&self, now: Instant, scheduler: &mut RadioScheduler<RadioTask>) {
         let gts = self
             .association()
@@ -36,7 +37,8 @@ impl Device {
         }
     }
 
-    /// Offers the first uplink slot in which the oldest GTS frame is affordable.
+    /// Offers the scheduler the first uplink slot in which the duty limit allows the oldest GTS
+    /// frame.
     pub(super) fn plan_uplink(&mut self, now: Instant, scheduler: &mut RadioScheduler<RadioTask>) {
         let gts = self.uplink_gts();
         let (Some(tracker), Some(gts), Some(frame)) =
@@ -45,12 +47,14 @@ impl Device {
             return;
         };
         let (schedule, clock) = (&tracker.schedule, tracker.clock());
-        let affordable =
+        let allowed_at =
             (self.uplink_duty).available_at(schedule.payload_airtime(frame.payload.len()));
-        let earliest = clock.remote(affordable.max(now) + MIN_LEAD_TIME + ROUNDING);
+        let earliest = clock.remote(allowed_at.max(now) + MIN_LEAD_TIME + ROUNDING);
         let slot = gts.next_slot(schedule, schedule.slot_with_frame_after(earliest));
         let at = clock.local(schedule.frame_start(slot));
-        // Otherwise a beacon must come first, and that is planned anyway.
+        // The slot is not offered if the clock would be too uncertain by then, or if no more frames
+        // can await an acknowledgement. The next beacon resolves both, and `plan_beacon` offers
+        // that beacon.
         if tracker.may_send(at)
             && self
                 .queues
@@ -60,6 +64,7 @@ impl Device {
         }
     }
 
+    /// Builds the command that sends the oldest GTS frame in `slot`, and charges its airtime.
     pub(super) fn send_in_slot(&mut self, at: Instant, slot: u64) -> Option<Command> {
         let (short, index) = (self.short_address()?, self.uplink_gts()?.index());
         let tracker = self.tracker.as_ref()?;
@@ -71,20 +76,19 @@ impl Device {
         let header = Header::new(tracker.pan_id, from, Address::COORDINATOR, sequence);
         let frame = header.emit(Body::Data(&self.queues.head(ChannelAccess::Slot)?.payload));
         let secured_frame = self.secure_frame(frame);
-        let paid = |frame: &FrameBytes| {
+        let spend_airtime = |frame: &FrameBytes| {
             (self.uplink_duty).try_spend(schedule.airtime(frame.len()), Duration::ZERO, at)
         };
-        let Some(frame) = secured_frame.filter(paid) else {
-            // The slot was chosen to be affordable. If the frame is refused anyway, it must leave
-            // the queue, or it would be planned forever.
+        let Some(frame) = secured_frame.filter(spend_airtime) else {
+            // The slot was chosen so that the duty limit allows the frame. If the frame cannot be
+            // sent even so, it must leave the queue, or it would be planned again for ever.
             count(&mut self.counters.duty_deferrals);
             self.queues.finish(ChannelAccess::Slot, TxStatus::NotSent);
             return None;
         };
         if self.params.beacon_acks {
             let beacon = schedule.beacon_of_slot(slot).wrapping_add(1);
-            self.queues
-                .await_ack(beacon, schedule.ack_bit(slot, index));
+            self.queues.await_ack(beacon, schedule.ack_bit(slot, index));
         } else {
             self.queues
                 .finish(ChannelAccess::Slot, TxStatus::Unconfirmed);

@@ -16,6 +16,7 @@ const MAX_WANDER: u32 = 5 * PPM;
 const TOLERANCE: u32 = 1 << (RATE_BITS - 6);
 /// How far a coordinator's clock may run from UTC.
 const COORDINATOR_ERROR: u32 = 50 * PPM;
+/// The largest error at which a time is still converted to UTC.
 const MAX_UTC_ERROR: Duration = Duration::from_millis(400);
 /// The rate is measured over one to two of these spans. A longer one averages out jitter but
 /// follows changes later.
@@ -24,10 +25,10 @@ const BASELINE: Duration = Duration::from_secs(20 * 60);
 /// overflowing.
 const MAX_GAP: Duration = Duration::from_secs(4 * 3_600);
 
-/// An upper bound on what a time loses by being converted to the other clock and back.
+/// An upper bound on the rounding error of converting a time to the other clock and back.
 pub(super) const ROUNDING: Duration = Duration::from_micros(16);
 
-/// One moment as both clocks read it.
+/// One moment, as read on the local clock and on the remote clock.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SyncPoint {
     pub local: Instant,
@@ -69,8 +70,8 @@ fn rate(part: Duration, whole: Duration) -> i32 {
 }
 
 impl Clock {
-    /// Returns a clock as accurate as one that has followed beacons for a long time, the last at
-    /// time zero.
+    /// Returns a clock with the accuracy that is reached after following beacons for a long time,
+    /// and whose last beacon was at time zero. It serves for estimates.
     pub(super) fn settled() -> Self {
         let mut clock = ClockEstimator::new(SyncPoint {
             local: Instant::ZERO,
@@ -159,10 +160,10 @@ impl ClockEstimator {
 
     /// Returns whether a sync point can come from the same coordinator clock as the last.
     pub(super) fn is_consistent(&self, point: SyncPoint) -> bool {
-        let anchor = self.clock.last_sync;
-        let span = point.remote - anchor.remote;
+        let previous = self.clock.last_sync;
+        let span = point.remote - previous.remote;
         span > Duration::ZERO
-            && distance(anchor.local + span, point.local) <= span / 64 + TIMING_MARGIN * 2
+            && distance(previous.local + span, point.local) <= span / 64 + TIMING_MARGIN * 2
     }
 
     /// Updates the clock with a [consistent](Self::is_consistent) sync point. If the measured rate

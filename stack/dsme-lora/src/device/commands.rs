@@ -14,15 +14,15 @@ use crate::service::TxStatus;
 use crate::wire::Address;
 use crate::wire::command::{Direction, GtsDescriptor, MacCommand};
 
-/// After this long without an acknowledgement, a device sends data requests to get one. Hourly
-/// traffic prevents that.
+/// After this long without an acknowledgement, a device sends data requests to get one. A device
+/// that sends a frame every hour never needs to.
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(75 * 60);
 
 /// How long a device sleeps when the coordinator's table is full.
 const PAN_AT_CAPACITY_PAUSE: Duration = Duration::from_secs(30 * 60);
 
-/// Failures widen the spread up to this many periods: some 20 minutes of CAP at SF7, enough for
-/// 1,000 devices.
+/// The most extra backoff periods that failed commands can add up to. They are about 20 minutes of
+/// CAP at SF7, which is enough for 1,000 devices that join at once.
 const MAX_EXTRA_BACKOFF: u32 = 1 << 16;
 
 /// How many backoff periods a response is awaited if the request was not acknowledged.
@@ -32,7 +32,7 @@ const UNACKNOWLEDGED_WAIT_PERIODS: u32 = 24;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct PendingCommand {
     pub command: MacCommand,
-    /// Whether the command has yet to get through the CAP.
+    /// Whether CSMA-CA has yet to finish with the command, by sending it or by giving it up.
     pub is_unsent: bool,
     /// Until when the receiver is on for the response.
     pub response_deadline: Instant,
@@ -81,7 +81,8 @@ impl Device {
         }
     }
 
-    /// Continues with the direction that follows this GTS's: the downlink comes first.
+    /// Starts the handshake that follows the one for this GTS. The downlink's handshake comes
+    /// first, and then the uplink's.
     fn negotiate_after(&mut self, descriptor: GtsDescriptor) {
         self.negotiate(match descriptor.direction {
             Direction::Downlink => &[Direction::Uplink],
@@ -102,7 +103,7 @@ impl Device {
         }
     }
 
-    /// Moves on once the pending command has been through the CAP, successfully or not.
+    /// Takes the next step once CSMA-CA has sent the pending command or given it up.
     pub(super) fn handle_command_sent(&mut self, status: TxStatus, now: Instant) {
         let (Some(pending), Some(tracker)) = (&mut self.pending_command, &self.tracker) else {
             return;
@@ -130,8 +131,8 @@ impl Device {
             return;
         };
         match (pending.command, response) {
-            // An association is dated by its request, so a response counts only once that has been
-            // sent.
+            // An association's timeout counts from when its request was sent, so a response is
+            // ignored until the request has been sent.
             _ if pending.sent_at == Instant::ZERO => {}
             (MacCommand::AssociationRequest, MacCommand::AssociationResponse(Some(short))) => {
                 self.end_command();
@@ -186,12 +187,15 @@ impl Device {
         sent.map_or(Instant::NEVER, |pending| pending.response_deadline)
     }
 
-    /// Widens the backoff spread after a command got no response, and retries a GTS allocation.
+    /// Lengthens the backoff after a command got no response. A request to allocate a GTS is then
+    /// sent again, and a request to deallocate one is skipped.
     fn handle_command_failed(&mut self, command: MacCommand) {
         self.pending_command = None;
-        // A failure costs little, and slow growth makes the spread settle near the number of
-        // contenders.
-        self.extra_command_backoff = (self.extra_command_backoff + self.extra_command_backoff / 8 + 16).min(MAX_EXTRA_BACKOFF);
+        // A failed try takes little energy, so the range grows slowly. It then settles near the
+        // number of contending devices, instead of overshooting it.
+        self.extra_command_backoff =
+            (self.extra_command_backoff + self.extra_command_backoff / 8 + 16)
+                .min(MAX_EXTRA_BACKOFF);
         match command {
             MacCommand::GtsRequest(descriptor) if descriptor.allocate => {
                 self.start_command(command)

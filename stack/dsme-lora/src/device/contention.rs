@@ -23,17 +23,18 @@ use crate::wire::{Address, Body, DATA_OVERHEAD, Header};
 /// period is then detected even if the two clocks differ by this much.
 const CCA_OFFSET_SYMBOLS: u16 = 4;
 
-/// For this many backoff periods after a device's own exchange, other contenders are still waiting
-/// for a clear contention window. Its next command or request is then a *follow-up*, which goes
-/// with the least delay, so that the steps of joining follow one another closely.
+/// For this many backoff periods after a device's own exchange, other devices are still waiting for
+/// a clear contention window. A command or request that the device starts in this time is a
+/// *follow-up*. It has a very short backoff and a single CCA, so that the steps of joining follow
+/// one another closely.
 const FOLLOW_UP_PERIODS: u32 = 8;
-/// The number of backoff periods from which a follow-up draws.
+/// The number of backoff periods from which a follow-up's backoff is drawn.
 const FOLLOW_UP_RANGE: u32 = 2;
 
 /// The frame that a [`CapAttempt`] sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum CapFrame {
-    /// The oldest CAP frame of the mailbox.
+    /// The oldest CAP frame in the device's queue.
     Data(FrameHandle),
     Command(MacCommand),
 }
@@ -79,8 +80,9 @@ impl CapAttempt {
         matches!(self.phase, Phase::AwaitingAck(_))
     }
 
-    /// An association request is given up at the first busy channel or missing acknowledgement, so
-    /// that devices which have begun to join can finish before more begin.
+    /// Returns whether the frame is given up at the first busy channel or missing acknowledgement.
+    /// That applies to association requests, so that devices which have begun to join can finish
+    /// before more begin.
     fn is_single_try(&self) -> bool {
         self.frame == CapFrame::Command(MacCommand::AssociationRequest)
     }
@@ -101,8 +103,8 @@ impl CapAttempt {
     ) {
         let (schedule, len) = (&tracker.schedule, usize::from(self.len));
         let airtime = schedule.airtime(len + schedule.if_secured(LINK_KEY_OVERHEAD));
-        let affordable_at = ledger.available_at(airtime * 2);
-        let (range, ccas) = if core::mem::take(&mut self.is_follow_up) && affordable_at <= now {
+        let allowed_at = ledger.available_at(airtime * 2);
+        let (range, ccas) = if core::mem::take(&mut self.is_follow_up) && allowed_at <= now {
             (FOLLOW_UP_RANGE, 1)
         } else {
             let longest = schedule.exchange_periods(schedule.max_frame_len());
@@ -111,7 +113,7 @@ impl CapAttempt {
                 u32::from(csma.contention_window).clamp(1, longest),
             )
         };
-        let earliest = tracker.clock().remote(affordable_at.max(now + LEAD_TIME));
+        let earliest = tracker.clock().remote(allowed_at.max(now + LEAD_TIME));
         let length = ccas + schedule.exchange_periods(len);
         self.phase = Phase::Sensing {
             period: schedule.draw_backoff(schedule.period_after(earliest), range, length, random),
@@ -143,8 +145,9 @@ impl Device {
                 let offset = if ccas_left > 0 { CCA_OFFSET_SYMBOLS } else { 0 };
                 let at = clock.local(start + symbol_time(self.radio.spreading_factor, offset));
                 if !is_late(at, now) {
-                    // Only this interval's beacon shows that the coordinator has not restarted and
-                    // given this device's short address to another.
+                    // The device sends in the CAP only after receiving the current interval's
+                    // beacon. Without it, the coordinator might have restarted and given this
+                    // device's short address to another device.
                     let has_current_beacon =
                         schedule.beacon_of_slot(schedule.slot_at(start)) == tracker.last_beacon;
                     if has_current_beacon && tracker.may_send(at) {
@@ -223,6 +226,7 @@ impl Device {
                 frame.wants_reply
             }
         };
+        // A retry does not turn the receiver on again if the reply has already arrived.
         if wants_reply && (attempt.transmissions == 0 || self.reply_until != Instant::ZERO) {
             self.reply_until = until;
         }

@@ -9,15 +9,15 @@ use crate::schedule::Schedule;
 use crate::scheduler::TIMING_MARGIN;
 use crate::wire::beacon::ELEMENT_HEADER;
 
-/// The lower bound of the time between the beacons that an idle device receives. Within the bounds,
-/// it receives about one beacon for each of its slots. Raising either saves energy, and a restarted
-/// coordinator goes unnoticed for longer.
+/// An idle device receives about one beacon for each of its slots, but the time between those
+/// beacons is kept from this lower bound to [`MAX_BEACON_GAP`]. Raising either bound saves energy,
+/// but a device takes longer to notice that its coordinator has restarted.
 const MIN_BEACON_GAP: Duration = Duration::from_secs(2 * 60);
-/// The upper bound of that time.
+/// The upper bound that goes with [`MIN_BEACON_GAP`].
 const MAX_BEACON_GAP: Duration = Duration::from_secs(16 * 60);
 
-/// How many beacons may be missed after an idle stretch before the clock is too uncertain for
-/// sending.
+/// After skipping beacons, a device must be able to miss this many more before its clock is too
+/// uncertain for sending.
 const SPARE_BEACONS: u64 = 2;
 
 /// Returns the number of beacon intervals from one beacon that an idle device receives to the next.

@@ -6,9 +6,9 @@
 //! | Procedure | Module | Its state |
 //! |---|---|---|
 //! | Following beacons | `beacons`, `neighbour_scan` | `scan`, `tracker`, `clock`, `idle` |
-//! | Joining and leaving | `association`, `commands` | The same |
-//! | Sending a frame | `cfp` or `contention` | `mailbox` |
-//! | Receiving a frame | `receive` | `mailbox`, `event` |
+//! | Joining and leaving | `association`, `commands` | In those modules |
+//! | Sending a frame | `cfp` or `contention` | `queues` |
+//! | Receiving a frame | `receive` | `queues`, `event` |
 //! | Securing and checking frames | `security` | `keys` |
 
 mod association;
@@ -20,8 +20,8 @@ mod contention;
 mod event;
 mod idle;
 mod keys;
-mod queues;
 mod neighbour_scan;
+mod queues;
 mod radio_tasks;
 mod receive;
 mod scan;
@@ -51,8 +51,8 @@ use contention::CapAttempt;
 pub use event::{DeviceEvent, LossReason};
 pub use idle::IdleListening;
 use keys::KeyState;
-use queues::DeviceQueues;
 use neighbour_scan::NeighbourScan;
+use queues::DeviceQueues;
 use scan::Scan;
 use task::RadioTask;
 use tracker::BeaconTracker;
@@ -88,9 +88,11 @@ pub struct Device {
     /// Whether the upper layer has changed something since the last poll.
     has_new_work: bool,
     receives_multicast: bool,
-    /// How many times in a row the device has been refused.
+    /// How many times in a row a coordinator or the upper layer has ended the device's attempt to
+    /// join before it had a GTS allocation.
     refusals: u16,
-    /// The further backoff periods over which the next MAC command is spread.
+    /// The backoff periods that are added to the range from which the next MAC command's backoff is
+    /// drawn. Each failed command raises this, and a successful one resets it.
     extra_command_backoff: u32,
     sequences: SequenceNumbers,
     state: AssociationState,
@@ -104,8 +106,9 @@ pub struct Device {
     tracker: Option<BeaconTracker>,
     /// Set while the device has no beacons to follow.
     scan: Option<Scan>,
-    /// Set while the coordinator's backhaul is down. It outlasts an association, so that a device
-    /// which comes back from a false coordinator does not leave again at once.
+    /// The state of the scans for another coordinator, while this one's backhaul is down. It is
+    /// kept when an association ends. So a device that has left for an impostor and come back does
+    /// not leave again at once.
     neighbour_scan: Option<NeighbourScan>,
     /// The oldest site epoch that the device accepts.
     site_epoch: u16,
@@ -187,10 +190,10 @@ impl Device {
         self.queues.poll_event()
     }
 
-    /// Queues a payload for the coordinator, for the uplink GTS or the CAP.
+    /// Queues a payload for the coordinator, to be sent in the uplink GTS or in the CAP.
     ///
-    /// The queue holds four frames. A GTS frame is sent once and never retried, and leaves the
-    /// queue then.
+    /// The queue holds four frames. A GTS frame leaves the queue when it is sent, and is never
+    /// retried.
     pub fn send(
         &mut self,
         access: ChannelAccess,
@@ -267,8 +270,8 @@ impl Device {
 
     /// Turns the reception of [multicast frames](crate::Coordinator::send_multicast) on or off.
     /// While it is on, the device also receives every beacon. It ends with the association.
-    pub fn set_multicast_reception(&mut self, follows: bool) {
-        self.receives_multicast = follows && self.association().is_some();
+    pub fn set_multicast_reception(&mut self, is_on: bool) {
+        self.receives_multicast = is_on && self.association().is_some();
     }
 
     /// Returns the device's own extended address.

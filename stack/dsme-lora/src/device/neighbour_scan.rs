@@ -1,8 +1,8 @@
 //! Scans for a coordinator with a newer site epoch, without leaving the present one.
 //!
-//! A gateway that its site has revoked still has valid keys and goes on acknowledging. Its devices
-//! notice only that its backhaul stays down. They then listen, ever more rarely, for the beacons of
-//! a coordinator that knows of a later revocation.
+//! A gateway that its site has revoked still has valid keys and goes on acknowledging. The only
+//! sign that its devices get is that its backhaul stays down. They then scan, with growing pauses,
+//! for the beacons of a coordinator that knows of a later revocation.
 
 use micros::{Duration, Instant, count};
 
@@ -14,8 +14,8 @@ use crate::scheduler::{RadioScheduler, ReceivedFrame, RxWindow};
 use crate::service::SiteStatus;
 use crate::wire::Frame;
 
-/// The shortest pause between two scans, in dwells. Above it, a pause is as long as the backhaul
-/// has been down.
+/// The shortest pause between two scans, in dwells. A dwell is the length of one scan. From this
+/// limit up to [`MAX_PAUSE_DWELLS`], a pause is as long as the backhaul has been down.
 const MIN_PAUSE_DWELLS: u64 = 20;
 /// The longest pause in dwells, which keeps listening to 0.1 % of the time. Lowering it makes a
 /// device find a late revocation sooner, and makes every long outage of the collector cost more
@@ -76,8 +76,8 @@ impl Device {
                 up_since: None,
             });
         } else {
-            // A full beacon may omit the status, which must not reset the pauses. So the scan state
-            // is kept for a while.
+            // A beacon omits the status when it has no room for it, and that must not reset the
+            // pauses. So the scan state is kept for a while.
             self.neighbour_scan.take_if(|scan| {
                 now - *scan.up_since.get_or_insert(now) > scan.dwell * MIN_PAUSE_DWELLS
             });

@@ -16,7 +16,8 @@ const MAX_QUEUED: usize = 4;
 /// before that beacon.
 const MAX_AWAITING_ACK: usize = 8;
 const MAX_EVENTS: usize = 24;
-/// The number of event entries that frames and payloads leave free for changes of the association.
+/// The number of event entries that `Sent`, `Received` and `Unsecured` events may not take, so that
+/// there is room to report a change of the association.
 const RESERVED_EVENTS: usize = 4;
 
 /// A payload that waits to be sent.
@@ -101,13 +102,17 @@ impl DeviceQueues {
             was_transmitted: false,
             payload: Payload::from_slice(payload).map_err(|_| SendError::TooLong)?,
         };
-        self.outgoing.push(frame).map_err(|_| SendError::QueueFull)?;
+        self.outgoing
+            .push(frame)
+            .map_err(|_| SendError::QueueFull)?;
         Ok(handle)
     }
 
     /// Returns the oldest queued frame for a kind of channel access.
     pub(super) fn head(&mut self, access: ChannelAccess) -> Option<&mut OutgoingFrame> {
-        self.outgoing.iter_mut().find(|frame| frame.access == access)
+        self.outgoing
+            .iter_mut()
+            .find(|frame| frame.access == access)
     }
 
     /// Removes a frame that has not been on the air, without an event.
@@ -119,7 +124,10 @@ impl DeviceQueues {
 
     /// Removes the oldest frame for a kind of channel access.
     fn take(&mut self, access: ChannelAccess) -> Option<FrameHandle> {
-        let index = self.outgoing.iter().position(|frame| frame.access == access)?;
+        let index = self
+            .outgoing
+            .iter()
+            .position(|frame| frame.access == access)?;
         Some(self.outgoing.remove(index).handle)
     }
 
@@ -150,7 +158,8 @@ impl DeviceQueues {
         }
     }
 
-    /// Returns the number of the beacon that sent frames are waiting for.
+    /// Returns the number of the beacon that will acknowledge the frames already sent, or `None` if
+    /// no frame awaits an acknowledgement.
     pub(super) fn ack_beacon(&self) -> Option<u32> {
         (!self.awaiting_ack.is_empty()).then_some(self.ack_beacon)
     }

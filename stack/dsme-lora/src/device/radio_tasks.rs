@@ -12,8 +12,8 @@ use crate::wire::Body;
 impl Mac for Device {
     fn poll(&mut self, now: Instant) -> Step {
         self.has_new_work = false;
-        // An action that turns out to be impossible changes the state, so the next plan leaves it
-        // out.
+        // If a chosen action cannot be carried out, preparing it still changes the state. So the
+        // next plan does not offer it again, and the loop ends.
         loop {
             let (command, task) = match self.plan(now).decide() {
                 Decision::Sleep(until) => return Step::Sleep { until },
@@ -120,7 +120,8 @@ impl Device {
         }
     }
 
-    /// Builds the command of an action. Returns `None` if it is not to run after all.
+    /// Builds the command of a transmission or channel assessment. Returns `None` if the action has
+    /// been dropped or postponed.
     fn prepare_command(&mut self, at: Instant, task: RadioTask) -> Option<(Command, RadioTask)> {
         let (operation, task) = match task {
             RadioTask::Uplink(slot) => return Some((self.send_in_slot(at, slot)?, task)),

@@ -9,8 +9,8 @@ use micros::{Duration, Instant};
 use crate::schedule::Schedule;
 use crate::scheduler::{RadioState, RxWindow};
 
-/// The dwell for an unknown network, which outlasts a beacon interval of order 7. It doubles for
-/// SF11 and again for SF12.
+/// The dwell when the schedule is not known yet. It is longer than the beacon interval at BO 7, and
+/// doubles for SF11 and again for SF12.
 const DEFAULT_DWELL: Duration = Duration::from_secs(130);
 const MIN_PAUSE: Duration = Duration::from_secs(60);
 /// The longest pause in dwells, which keeps listening to 1 % of the time.
@@ -25,8 +25,8 @@ pub(super) struct Scan {
     /// When the current or next dwell starts.
     open: Instant,
     dwell: Duration,
-    /// Whether the first dwell accepts any network but the last one heard, instead of only that
-    /// one.
+    /// Whether the scan is for a different network. If so, its first dwell accepts any network
+    /// except the last one heard. If not, the first dwell accepts only that network.
     seeks_other_network: bool,
 }
 
@@ -77,7 +77,8 @@ impl Scan {
         self.dwell_window()
     }
 
-    /// The first dwell is doubled, so that one lost beacon does not hide a coordinator.
+    /// Returns the window of the current or next dwell. The first dwell is twice as long, so that a
+    /// coordinator is still found if one beacon is lost.
     fn dwell_window(&self) -> RxWindow {
         let dwells = if self.open == self.began { 2 } else { 1 };
         RxWindow::common(self.open, self.open + self.dwell * dwells)

@@ -22,7 +22,8 @@ impl Device {
     /// If the keys show that the beacons so far were replayed, the association ends instead.
     /// Replayed beacons have valid MICs, so their acknowledgements and times would be trusted.
     pub fn install_keys(&mut self, keys: LinkKeys) {
-        if (self.tracker.as_ref()).is_some_and(|tracker| tracker.upcoming_beacon < keys.next_beacon) {
+        if (self.tracker.as_ref()).is_some_and(|tracker| tracker.upcoming_beacon < keys.next_beacon)
+        {
             count(&mut self.counters.replays);
             return self.pause(REPLAY_PAUSE);
         }
@@ -79,10 +80,11 @@ impl Device {
         }
     }
 
-    /// Unsecures a frame, and returns it with whether it is authentic and no replay.
+    /// Unsecures a frame. Returns it together with whether it is proven to be authentic and not a
+    /// replay.
     ///
-    /// The only frames returned without that proof are beacons, while the device has no keys or is
-    /// scanning.
+    /// The only frames that are returned without that proof are beacons, while the device has no
+    /// keys or is scanning.
     pub(super) fn unsecure_frame<'b>(
         &mut self,
         secured_frame: &SecuredFrame<'_>,
@@ -104,8 +106,8 @@ impl Device {
                 .is_some();
         if !is_authentic {
             let frame = secured_frame.unsecure(None, buffer);
-            // Only a device that has lost its beacons considers that this may be a restarted or
-            // different coordinator.
+            // A beacon that fails the check may be from a restarted or different coordinator. The
+            // device accepts that possibility only while it is scanning.
             let is_scanning = self.scan.is_some() && matches!(frame, Some(Frame::Beacon(_)));
             if !is_scanning {
                 count(&mut self.counters.unauthentic);
@@ -115,8 +117,8 @@ impl Device {
         let frame = secured_frame.parse_unsecured(buffer)?;
 
         let is_new = match (frame, &self.tracker) {
-            // A beacon is judged by its number and not its frame counter: it is new if its time has
-            // not passed.
+            // A beacon is checked for replay by its number instead of its frame counter: it is new
+            // unless the time for that number has passed.
             (Frame::Beacon(beacon), Some(tracker)) => beacon.number >= tracker.upcoming_beacon,
             _ => session.is_new(secured_frame),
         };

@@ -15,7 +15,8 @@ pub(super) enum RadioTask {
     SendAck,
     /// Sending in the slot with this number.
     Uplink(u64),
-    /// When offered, the next step of CSMA-CA. When running, its transmission.
+    /// A step of CSMA-CA. As an offer to the scheduler, it stands for the next CCA or transmission.
+    /// As the running task it is always a transmission, since a CCA runs as `Cca`.
     Csma,
     /// Assessing the channel for CSMA-CA.
     Cca,

@@ -16,9 +16,9 @@ use crate::wire::beacon::Beacon;
 /// The number of beacons missed in a row after which a device stops sending and scans
 /// (aMaxLostBeacons).
 pub const MAX_LOST_BEACONS: u32 = 4;
-/// The most that [`MAX_LOST_BEACONS`] is raised by on a lossy link, where a run of misses is no
-/// sign that the coordinator has gone. Each earlier miss among the last [`BEACON_HISTORY_LEN`]
-/// beacons allows one more.
+/// The most that [`MAX_LOST_BEACONS`] is raised by on a lossy link, where several misses in a row
+/// do not show that the coordinator has gone. Each earlier miss among the last
+/// [`BEACON_HISTORY_LEN`] beacons raises it by one.
 pub const MAX_EXTRA_LOST_BEACONS: u32 = 3;
 /// The number of beacons for which a device remembers whether it missed them: one bit each.
 pub const BEACON_HISTORY_LEN: u32 = u32::BITS;
@@ -132,7 +132,8 @@ impl BeaconTracker {
 
     /// Returns the number of the beacon to listen for next.
     pub(super) fn next_beacon(&self, idle: bool) -> u32 {
-        self.upcoming_beacon.max(if idle { self.skip_until } else { 0 })
+        self.upcoming_beacon
+            .max(if idle { self.skip_until } else { 0 })
     }
 
     pub(super) fn slot_at(&self, now: Instant) -> u64 {
@@ -153,8 +154,8 @@ impl BeaconTracker {
         )
     }
 
-    /// Returns the windows for two multicast frames: one that may just have begun, since a window
-    /// opens within the preamble, and the next.
+    /// Returns the windows for the next two multicast frames. The first frame may just have begun,
+    /// and can still be received because a window opens partway through the preamble.
     pub(super) fn multicast_windows(&self, now: Instant) -> [RxWindow; 2] {
         let time = self.clock().remote(now);
         [
@@ -177,7 +178,8 @@ impl BeaconTracker {
     ) -> RxWindow {
         let clock = self.clock();
         let at = clock.local(frame_start);
-        // A miss may mean that the rate has changed by more than was allowed for.
+        // A missed beacon may mean that the clock's rate has changed by more than its error bound,
+        // so each miss widens the window.
         let widening = if clock.is_calibrated() && !self.is_lost() {
             1 + self.missed_in_a_row()
         } else {

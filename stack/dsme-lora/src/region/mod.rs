@@ -64,7 +64,7 @@ const UNLIMITED: Duration = Duration::from_secs(3_600);
 pub struct Region {
     /// The name that users give, as in the LoRaWAN regional parameters.
     pub name: &'static str,
-    /// The frequency that the band is known by, at which a radio calibrates its receiver.
+    /// The band's nominal frequency, such as 868 MHz, at which a radio calibrates its receiver.
     pub nominal_hz: u32,
     /// The centre of the channel that carries beacons, the CAP and downlink GTSs.
     pub common_channel_hz: u32,
@@ -76,7 +76,7 @@ pub struct Region {
     /// The hourly limit against which the simulator checks frequencies outside those ranges. The
     /// MAC never uses such a frequency.
     pub other_hourly_limit: Duration,
-    /// What LoRaWAN does here, for the simulator's comparison.
+    /// The region's LoRaWAN parameters, which only the simulator's comparison with LoRaWAN uses.
     pub lorawan: LorawanPlan,
 }
 
@@ -116,7 +116,7 @@ pub enum Band {
 }
 
 impl SubBand {
-    /// Stands in for the sub-band that an invalid region lacks, and allows no transmission.
+    /// The sub-band that is returned when an invalid region has none. It allows no transmission.
     const FORBIDDEN: Self = Self {
         name: "none",
         hz: 0..0,
@@ -189,6 +189,7 @@ impl Region {
     }
 }
 
+/// Returns whether an hourly limit is in the range that the MAC supports.
 const fn is_workable(hourly_limit: Duration) -> bool {
     let limit = hourly_limit.as_micros();
     MIN_HOURLY_LIMIT.as_micros() <= limit && limit <= UNLIMITED.as_micros()

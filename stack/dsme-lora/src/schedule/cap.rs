@@ -18,7 +18,8 @@ use crate::wire::security::{GROUP_KEY_OVERHEAD, LINK_KEY_OVERHEAD};
 impl Schedule {
     /// Returns the length of a backoff period (aUnitBackoffPeriod).
     ///
-    /// It is 20 MAC symbols, stretched where the MAC symbol is much shorter than the LoRa symbol.
+    /// It is 20 MAC symbols, but at least 20 ms at SF7. That minimum doubles with each higher
+    /// spreading factor, as the LoRa symbol does.
     pub fn backoff_period(&self) -> Duration {
         let config = self.config();
         let symbol = (config.symbol.as_micros() as u32).max(1_000 << (config.spreading_factor - 7));
@@ -68,13 +69,14 @@ impl Schedule {
         self.slot_start(1 << self.cap_shift())
     }
 
+    /// Returns the start and end of the CAP with this number, in network time.
     fn cap(&self, number: u64) -> Range<Duration> {
         let start = self.slot_start((number << self.cap_shift()) + 1);
         start..start + self.backoff_period() * self.periods_per_cap()
     }
 
-    /// Returns the number of the CAP that has over a backoff period left at `time`, or else of the
-    /// next.
+    /// Returns the number of the current CAP if more than one backoff period of it is left at
+    /// `time`, and otherwise the number of the next CAP.
     fn cap_number(&self, time: Duration) -> u64 {
         let number = self.slot_at(time) >> self.cap_shift();
         number + u64::from(time + self.backoff_period() >= self.cap(number).end)
@@ -102,8 +104,9 @@ impl Schedule {
         self.period_start(self.period_after(time) + u64::from(periods))
     }
 
-    /// Draws a backoff period less than `range` after `from` that leaves `length` periods of its
-    /// CAP. A draw that is too close to the end is repeated in the next CAP.
+    /// Draws a backoff period at random from the `range` periods that start at `from`. If fewer
+    /// than `length` periods of that CAP are then left, it draws again from the start of the next
+    /// CAP.
     pub(crate) fn draw_backoff(
         &self,
         from: u64,

@@ -235,7 +235,8 @@ impl Schedule {
         beacon::base_len(&self.config) + self.if_secured(GROUP_KEY_OVERHEAD)
     }
 
-    /// Returns `len` if frames are secured, and zero otherwise.
+    /// Returns `len` if frames are secured, and zero otherwise. Callers use it to add a security
+    /// overhead to a length.
     pub(crate) fn if_secured(&self, len: usize) -> usize {
         usize::from(self.config.secured) * len
     }
@@ -351,8 +352,9 @@ impl Schedule {
 
     /// Returns the sequence number that the frame in an uplink slot must carry.
     ///
-    /// It depends on the epoch, which helps to tell a device that has not yet noticed the
-    /// coordinator's restart from the device that has its short address now.
+    /// A device that has missed the coordinator's restart may still send with a short address that
+    /// now belongs to another device. The number depends on the epoch, so such a frame nearly
+    /// always has the wrong one.
     pub(crate) fn uplink_sequence(&self, slot: u64, epoch: u16) -> u8 {
         (self.multisuperframe_of_slot(slot) as u8).wrapping_add(epoch as u8)
     }

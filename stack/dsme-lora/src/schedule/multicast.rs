@@ -8,8 +8,8 @@ use micros::Duration;
 
 use super::Schedule;
 
-/// Bursts have room for one ninth of all time, which is a little more than a duty limit of 10 %
-/// lets the coordinator use.
+/// Bursts are sized to take one ninth of all time. That is a little more than a duty limit of 10 %
+/// allows, so the duty limit and not the burst length sets the rate.
 const BURST_TIME_DIVISOR: u64 = 9;
 
 impl Schedule {
@@ -35,12 +35,12 @@ impl Schedule {
 
     /// Returns the first network time after `time` at which a multicast frame can start.
     pub(crate) fn next_multicast_start(&self, time: Duration) -> Duration {
-        let (per_cap, pitch) = (self.periods_per_cap(), self.periods_per_multicast_frame());
+        let (per_cap, per_frame) = (self.periods_per_cap(), self.periods_per_multicast_frame());
         let period = self.period_after(time);
         let end = (period / per_cap + 1) * per_cap;
-        self.period_start(match (end - period) / pitch {
-            0 => end + per_cap - pitch * self.frames_per_burst(),
-            left => end - pitch * left.min(self.frames_per_burst()),
+        self.period_start(match (end - period) / per_frame {
+            0 => end + per_cap - per_frame * self.frames_per_burst(),
+            left => end - per_frame * left.min(self.frames_per_burst()),
         })
     }
 }

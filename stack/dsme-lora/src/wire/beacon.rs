@@ -27,7 +27,8 @@ pub(crate) const REKEY_LEN: usize = ELEMENT_HEADER + 3;
 /// The maximum number of pending addresses in a beacon.
 pub(crate) const MAX_PENDING_ADDRESSES: usize = 7;
 
-/// Version 1 of the beacon payload. The high half tells it from ZigBee's and Thread's beacons.
+/// The first byte of the beacon payload. The low four bits are the version, 1. The high four bits
+/// distinguish the payload from those of ZigBee and Thread.
 const PAYLOAD_FORMAT: u8 = 0xd1;
 const FRAME_CONTROL: u16 = TYPE_BEACON | VERSION_2 | IES_PRESENT | MODE_SHORT << SOURCE_SHIFT;
 /// The bits of the Frame Control field that determine where a beacon's fields lie.
@@ -46,9 +47,9 @@ const ASSOCIATION_PERMIT: u16 = 1 << 15;
 const CHANNEL_HOPPING: u8 = 1 << 4;
 const CAP_REDUCTION: u8 = 1 << 6;
 
-/// The MAC symbol that a beacon need not state.
+/// The MAC symbol length that applies when a beacon carries none.
 const DEFAULT_SYMBOL: Duration = Duration::from_millis(1);
-/// Set in the timestamp's top byte if another MAC symbol follows.
+/// The bit of the timestamp's top byte that is set when a MAC symbol length follows that byte.
 const HAS_SYMBOL: u8 = 1 << 7;
 
 const ELEMENT_ACKS: u8 = 1;
@@ -57,7 +58,8 @@ const ELEMENT_PAYLOAD: u8 = 3;
 const ELEMENT_REKEY: u8 = 4;
 const ELEMENT_SITE_STATUS: u8 = 5;
 
-/// Returns the length of the elements for a full bitmap of `ack_bits` and one expelled device.
+/// Returns the length of the elements that every beacon must have room for: a full bitmap of
+/// `ack_bits` bits, and one expelled device.
 pub(crate) const fn essential_len(ack_bits: usize) -> usize {
     ELEMENT_HEADER + ack_bits.div_ceil(8) + ELEMENT_HEADER + 2
 }
