@@ -84,7 +84,8 @@ impl Context<'_> {
         self.coordinator.with(call)
     }
 
-    /// Returns the instant at which `time` will have passed for the hosts upstream.
+    /// Returns the instant at which `time` will have passed on the clocks of the hosts upstream.
+    /// Those clocks are slower than the gateway's only in a live simulation that is sped up.
     pub(crate) fn after_host_time(&self, time: Duration) -> Instant {
         self.now + time * self.settings.time_scale()
     }

@@ -7,7 +7,8 @@ micros::counters! {
         registrations,
         /// Registrations and previous declarations that were refused.
         refused_registrations,
-        /// Requests of blank nodes that were left unanswered while the sink was being queried.
+        /// Registration requests of blank nodes that were left unanswered, because the sink had not
+        /// yet reported which reading numbers their names have used.
         deferred_registrations,
         /// Queries for the numbers that a name has used, which the sink never answered.
         unanswered_numbers,
@@ -89,7 +90,7 @@ micros::counters! {
         expired_calls,
         /// Commands that were evicted from a full table by more urgent ones.
         displaced_calls,
-        /// Requests to silent nodes that were evicted from a nearly full table.
+        /// Fetches of readings from silent nodes that were evicted from a nearly full table.
         displaced_requests,
         /// Frames that were queued for multicast.
         fed_frames,

@@ -6,9 +6,9 @@ use micros::{Duration, count};
 
 use crate::context::Context;
 
-/// Commands, and Interests for silent nodes, may each have this many frames waiting in the
-/// coordinator's queue. Further frames are queued only [`QUEUE_LEAD`] before their slots, so that
-/// dead nodes cannot fill the queue.
+/// The most frames that are queued long before their slots. The limit applies separately to
+/// commands and to Interests for silent nodes. Further frames are queued only [`QUEUE_LEAD`] before
+/// their slots, so that dead nodes cannot fill the coordinator's queue.
 pub(crate) const MAX_EARLY_FRAMES: usize = 16;
 
 /// How long before its slot a frame is queued, if it may not be queued early.
@@ -19,21 +19,21 @@ const MAX_FRAGMENTS: usize = 12;
 
 /// Queues all of a packet's fragments or none, and returns the handle of the last frame.
 ///
-/// If `companion` is a frame that is still queued and has room, the packet is appended to that
+/// If `append_to` is a frame that is still queued and has room, the packet is appended to that
 /// frame instead.
 pub(crate) fn queue(
     cx: &mut Context<'_>,
     to: ShortAddress,
     access: ChannelAccess,
     packet: &[u8],
-    companion: Option<FrameHandle>,
+    append_to: Option<FrameHandle>,
 ) -> Option<FrameHandle> {
     let tag = cx.platform.random() as u16;
     cx.mac(|mac| {
         let frame = &mut [0; MAX_PAYLOAD][..mac.max_payload(access).min(MAX_PAYLOAD)];
         let fragments = fragment::count(packet.len(), frame.len());
-        if fragments == 1 && companion.is_some_and(|handle| mac.append(handle, packet)) {
-            return companion;
+        if fragments == 1 && append_to.is_some_and(|handle| mac.append(handle, packet)) {
+            return append_to;
         }
         let mut handles = heapless::Vec::<FrameHandle, MAX_FRAGMENTS>::new();
         for index in 0..fragments {

@@ -112,11 +112,13 @@ impl<'a> Gateway<'a> {
     ) -> Instant {
         let lock = &mut |call: &mut dyn FnMut(&mut Coordinator<'_>)| mac.with(|mac| call(mac));
         let io = &mut Io::new(now, lock, platform);
-        // The order decides who gets an idle flash: first the records that would otherwise be lost,
-        // then the frames from nodes, and last the marks for delivered readings.
+        // The flash does one operation at a time, so the steps that write come in order of
+        // priority: first the records that would otherwise be lost, then the frames from nodes, and
+        // last the marks on delivered readings.
         self.maintain_store(io);
         self.apply_new_access_list(io);
-        // A query that times out here releases the registration request that waits for it.
+        // This also runs before the frames, so that a registration request whose query has just
+        // timed out is answered in this poll.
         self.query_numbers(io);
         self.process_frames(io);
         while self.handle_next_mac_event(io) {
@@ -222,7 +224,8 @@ impl<'a> Gateway<'a> {
 
 // The steps of a poll, in their order. A step with a timer returns its next deadline.
 impl Gateway<'_> {
-    /// Verifies the last flash operation, and starts a write that cannot wait.
+    /// Verifies the last flash operation, and starts an urgent write: of a registration that is
+    /// about to be overwritten, or of a held reading whose frame the next beacon must acknowledge.
     fn maintain_store(&mut self, io: &mut Io<'_>) {
         let cx = &mut io.context(&self.settings, &mut self.counters);
         self.store.verify(cx.platform);
@@ -374,7 +377,7 @@ impl Gateway<'_> {
         self.pusher.poll(cx, &mut self.store, &self.identity)
     }
 
-    /// Lets the manager use the flash for one operation, if the store has no use for it.
+    /// Lets the manager use the flash for one operation, if the store has no operation pending.
     fn assign_flash(&mut self) {
         if self.store.flash_op().is_none() && self.manager.flash_op().is_some() {
             self.flash_user = FlashUser::Manager;
@@ -408,7 +411,9 @@ impl Gateway<'_> {
                         store,
                         identity,
                         refusals: &mut self.refusals,
-                        // A sink that has not told the time is not worth waiting for.
+                        // The sink is queried for numbers only if it has answered a query for the
+                        // time. Otherwise it is probably unreachable, and would only delay the
+                        // registration.
                         numbering: self.clock.has_reply().then_some(&mut self.numbering),
                         on_release: &mut |node| forget_node(gaps, proxy, node),
                     };
@@ -516,7 +521,9 @@ impl Gateway<'_> {
                 self.clock.handle_reply(cx, query_id, data.content);
                 self.numbering.resume();
             }
-            SinkReply::Numbers { log_id: log } => self.numbering.handle_reply(cx.now, log, data.content),
+            SinkReply::Numbers { log_id } => {
+                self.numbering.handle_reply(cx.now, log_id, data.content)
+            }
             SinkReply::Acknowledgement { prefix } => self.handle_acknowledgement(io, prefix, data),
         }
         true
@@ -532,7 +539,8 @@ impl Gateway<'_> {
         true
     }
 
-    /// Ends the offer that the sink has acknowledged, and follows up the readings that it lacks.
+    /// Ends the offer that the sink has acknowledged, and handles any gap that the acknowledgement
+    /// reports.
     #[inline(never)]
     fn handle_acknowledgement(&mut self, io: &mut Io<'_>, prefix: &[u8], data: &Data<'_>) {
         let cx = &mut io.context(&self.settings, &mut self.counters);

@@ -15,15 +15,15 @@ micros::counters! {
         registrations,
         /// EDHOC handshakes that ended in link keys.
         handshakes,
-        /// Handshake messages and site epoch notices that failed verification.
+        /// Handshake messages and signed site epochs that failed verification.
         false_gateways,
-        /// Requests for a reading that the gateway has sent.
+        /// Interests for a reading that arrived from the gateway.
         requests,
         /// Requests that were refused: the reading was gone or too far ahead, or the sensor failed.
         refused_requests,
         /// Requests, refusals and commands for which a queue had no room.
         dropped_requests,
-        /// Ranges of readings that the collector asked for again.
+        /// Ranges of readings that were resent because the collector lacked them.
         repairs,
         /// Times that a gateway refused the readings of a previous name or format.
         refused_former_names,

@@ -47,7 +47,8 @@ pub enum Event<'a> {
         content: &'a [u8],
         /// Whether the signature leads to the site's key. In a secured site this is true for all
         /// names under the site's prefix, since other such Data is dropped. Data outside that
-        /// prefix may come from anybody.
+        /// prefix may come from anybody. If the profile's mapping has an `interest_up`, no Data is
+        /// verified.
         is_verified: bool,
     },
     /// The lifetime of a [`Node::fetch`](crate::Node::fetch) has passed without Data. This is

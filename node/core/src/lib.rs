@@ -58,6 +58,7 @@ pub const FLASH_PAGES: u32 = 64;
 /// The number of flash pages after the log that are needed to receive the longest file or image.
 pub const STAGING_PAGES: u32 = 80;
 
-/// Whether the code that only experiments use is compiled in. Without it, [`Node::new`] refuses
-/// settings that need that code.
+/// Whether the `variants` feature is on. It adds the code that only experiments use: further
+/// profiles, and exponential sampling. Without it, [`Node::new`] refuses settings that need that
+/// code.
 const EXPERIMENTS_ENABLED: bool = cfg!(feature = "variants");

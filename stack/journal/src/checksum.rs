@@ -58,8 +58,9 @@ impl Integrity {
             _ if stored == ERASED => Self::Unreadable,
             0 => Self::Intact,
             1 => Self::BadChecksumBit,
-            // A CRC is linear, so a bad bit changes it by the CRC of that bit alone. That value
-            // takes one more step of the polynomial division for each bit that follows the bad one.
+            // A CRC is linear, so the syndrome of one bad bit depends only on how many bits follow
+            // it. Each further bit adds one step of the polynomial division, so the search goes
+            // backwards from the last bit.
             _ => {
                 let mut alone = 1u32;
                 let bit = (0..8 * length).rev().find(|_| {

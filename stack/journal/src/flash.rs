@@ -4,8 +4,8 @@
 /// The size of a page in bytes. An erase sets one whole page to 0xFF.
 pub const PAGE_SIZE: u32 = 4096;
 
-/// The size of a word in bytes. A word is the unit of writing, and is written only once between
-/// erases.
+/// The size of a word in bytes. A word is the unit of writing. The journal writes each word at most
+/// once between erases.
 pub const WORD_SIZE: u32 = 4;
 
 /// Read access to a region of flash. Reads are fast, so they are synchronous calls.

@@ -22,19 +22,20 @@ pub(crate) const ERASED: u32 = u32::MAX;
 
 const WORDS_PER_PAGE: u32 = PAGE_SIZE / WORD_SIZE;
 
-/// Page sequence numbers stay below this limit, which is far beyond the endurance of any flash.
+/// Page sequence numbers stay below this limit, so that a [`Position`] fits in 32 bits. The limit
+/// is far beyond the endurance of any flash.
 pub(crate) const SEQUENCE_LIMIT: u32 = u32::MAX / WORDS_PER_PAGE;
 
-/// The fill level of a page at which the next page is erased, so that an append seldom waits for an
-/// erase.
+/// The fill level of a page, in bytes, at which the next page is erased, so that an append seldom
+/// waits for an erase.
 ///
-/// Only the append that crosses this level starts the erase. An erase from an earlier boot may have
-/// been torn and has to be repeated, which a board in a restart loop would otherwise do at every
-/// start.
+/// Only the append that crosses this level starts the erase. Mounting does not, although an erase
+/// from an earlier boot may have been torn and has to be repeated. Otherwise a board in a restart
+/// loop would erase the page at every start.
 pub(crate) const ERASE_AHEAD_AT: u32 = PAGE_SIZE * 3 / 4;
 
-/// The most pages that are started for one record. After that the journal stops until the next
-/// boot, so that a flash which accepts no write does not have all its records erased.
+/// The most pages on which the journal tries to write one record. After that it stops until the
+/// next boot, so that a flash which accepts no write does not have all its records erased.
 pub(crate) const MAX_PAGES_PER_RECORD: u32 = 3;
 
 /// The position of a record in the journal. Later records have greater positions, and no position
@@ -117,6 +118,8 @@ pub(crate) fn read_page_header(flash: &dyn Flash, page: u32) -> Option<(u8, u32)
     }
 }
 
+/// Returns the first word of a record: the length and the kind in the low half, and their
+/// complement in the high half.
 pub(crate) fn record_header(kind: u8, length: u32) -> u32 {
     let half = length | u32::from(kind & 0xF) << 12;
     half | !half << 16

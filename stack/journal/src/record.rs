@@ -110,7 +110,8 @@ impl Record {
         let halves = [header as u16, !(header >> 16) as u16];
         match (halves[0] ^ halves[1]).count_ones() {
             0 => with(halves[0]),
-            // The checksum shows which half has the bad bit.
+            // The header's two copies of the length and kind differ in one bit. The checksum shows
+            // which copy is right.
             1 => (halves.into_iter().filter_map(with)).find(|record| record.is_intact(flash)),
             _ => None,
         }
@@ -127,7 +128,8 @@ pub(crate) fn seek(flash: &dyn Flash, pages: u32, from: Position) -> Result<Reco
         let (position, address) = (Position::new(from.page(), offset), base + offset);
         match layout::read_word(flash, address) {
             ERASED if offset == start => break,
-            // After an unreadable header, an erased word may be only that record's unset mark.
+            // The scan goes on after an invalid header. An erased word there does not end the
+            // page's records, since it may be the damaged record's unset mark.
             ERASED => {}
             header => match Record::parse(flash, position, address, header) {
                 Some(record) => return Ok(record),

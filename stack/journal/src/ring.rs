@@ -15,7 +15,7 @@ const MIN_PAGES: u32 = 3;
 /// them.
 const MAX_STUCK_BITS: u32 = 16;
 
-/// After this many failed writes in one page, a record moves on to the next page.
+/// After this many failed writes of one record in one page, the record is written to the next page.
 const MAX_TRIES_PER_PAGE: u8 = 8;
 
 /// The flash operation that is in progress.
@@ -75,6 +75,7 @@ pub struct Journal<const N: usize> {
     appended: Option<Position>,
     /// The last record whose mark could not be written.
     unmarkable: Option<Position>,
+    /// See [`Self::faults`].
     faults: u32,
 }
 
@@ -315,7 +316,8 @@ impl<const N: usize> Journal<N> {
         }
         self.count_fault(true);
         self.tries += 1;
-        // Only an intact header is sure to lead a reader to the records after it.
+        // A reader finds each record from the length in the header before it. So after a damaged
+        // header the rest of the page is left unused, as it is after too many tries.
         let header = &self.staged[..WORD_SIZE as usize];
         if self.tries == MAX_TRIES_PER_PAGE || layout::bad_bits(flash, address, header) > 0 {
             self.used = PAGE_SIZE;
@@ -364,7 +366,8 @@ impl<const N: usize> Journal<N> {
         staged.extend_from_slice(&if marked { 0 } else { ERASED }.to_le_bytes())
     }
 
-    /// Chooses the operation that brings the staged record closer to being written.
+    /// Chooses the next operation that the staged record needs: the write itself, or first the
+    /// erase and the header of a new page.
     fn plan_next_operation(&mut self) {
         if self.staged.is_empty() {
             self.operation = Operation::Idle;

@@ -16,7 +16,8 @@ pub(crate) fn find_spare(flash: &dyn Flash) -> Result<u32, MountError> {
         Some((version, _)) => return Err(MountError::Version(version)),
         None => 0,
     };
-    // A bad bit may hide a newer page's number, and a skipped page may lie in between.
+    // `headers` misses a newer page whose sequence number has a bad bit. Such a page may also
+    // follow pages that were skipped as bad, so the next few numbers are all tried.
     let first = spare;
     for sequence in first..first + MAX_PAGES_PER_RECORD {
         if has_been_started(flash, sequence, sequence == spare) {
@@ -26,7 +27,8 @@ pub(crate) fn find_spare(flash: &dyn Flash) -> Result<u32, MountError> {
     Ok(spare)
 }
 
-/// Whether a page has been in use under this sequence number, even though its header has a bad bit.
+/// Whether a page has been in use under this sequence number, even if its header has a bad bit.
+/// `follows_newest` is set if the page before it is the newest one found so far.
 fn has_been_started(flash: &dyn Flash, sequence: u32, follows_newest: bool) -> bool {
     let pages = flash.pages();
     // A header without records may be torn, and then it is safer to erase the page again.
@@ -38,8 +40,10 @@ fn has_been_started(flash: &dyn Flash, sequence: u32, follows_newest: bool) -> b
     if sequence < pages || !layout::has_page_header(flash, pages, sequence - pages) {
         return true;
     }
-    // The header is equally close to that of the ring's previous lap. A new page follows one that
-    // was filled, whereas an old page whose erase was torn has damage in many records.
+    // The header is also within one bit of the header that this page had on the ring's previous
+    // lap, so the page may be new or old. It counts as new if the page before it was filled and its
+    // own records are nearly all intact. An old page whose erase was torn has damage in many
+    // records.
     let [start, end] = [sequence, sequence + 1].map(|page| Position::new(page, 0));
     let damaged =
         records_between(flash, pages, start, end).filter(|record| !record.is_intact(flash));

@@ -15,20 +15,20 @@ use crate::custody::NodeTable;
 use crate::downlink::{self, MAX_EARLY_FRAMES, QUEUE_LEAD};
 use crate::requests::Fetches;
 
-/// A frame whose slot starts sooner than this is not replaced any more.
+/// A queued frame is not replaced once its slot is less than this far away.
 const MIN_REPLACE_LEAD: Duration = Duration::from_millis(200);
 
-/// A node answers a change of its settings only once it has joined again, and gets this long for
-/// that.
+/// How long a node may take to answer a change of its settings. It answers only after it has joined
+/// again.
 const REJOIN_TIME: Duration = Duration::from_secs(600);
 
-/// The next slot in which a node can be sent a call, and the frame that already waits for that
+/// The next slot in which a node can be sent a call, and any frame that is already queued for that
 /// slot.
 pub(super) struct NextSlot {
     pub start: Instant,
-    /// The position of another command that has a frame queued for this slot.
+    /// The table position of another command that has a frame queued for this slot.
     other_command: Option<usize>,
-    /// A frame with Interests for the same node, which the call can join.
+    /// A queued frame with Interests for the same node, to which the call can be appended.
     interest_frame: Option<FrameHandle>,
 }
 
@@ -79,7 +79,8 @@ pub(super) fn poll(
     deadlines.fold(Instant::NEVER, Instant::min)
 }
 
-/// Starts to wait for the nodes whose calls or `CommandPending`s were in the frame `sent`.
+/// Starts the response timeout of each command whose call or `CommandPending` was in the frame
+/// `sent`.
 pub(super) fn handle_sent(
     cx: &mut Context<'_>,
     table: &mut CommandTable,
@@ -117,27 +118,28 @@ pub(super) fn next_slot(
         nodes[index].registered_device()?,
         downlink_gts(cx, nodes, index)?,
     );
-    let (mut start, mut sharer, mut companion) = (None, None, None);
+    let (mut start, mut other_command, mut interest_frame) = (None, None, None);
     for (at, entry) in table.entries().iter().enumerate() {
         if let (State::InSlot { frame, .. }, None) = (entry.state, start)
             && downlink_gts(cx, nodes, entry.index) == Some(gts)
         {
             start = cx.mac(|mac| mac.departure_time(frame, now));
-            sharer = start.map(|_| at);
+            other_command = start.map(|_| at);
         }
     }
     if start.is_none() && cx.settings.profile.mapping.interest_down == ChannelAccess::Slot {
-        companion = fetches.last_frame(nodes.owner(index));
-        start = companion.and_then(|frame| cx.mac(|mac| mac.departure_time(frame, now)));
+        interest_frame = fetches.last_frame(nodes.owner(index));
+        start = interest_frame.and_then(|frame| cx.mac(|mac| mac.departure_time(frame, now)));
     }
     Some(NextSlot {
         start: start.or_else(|| cx.mac(|mac| mac.next_downlink(device, now, 0, MAX_PAYLOAD)))?,
-        other_command: sharer,
-        interest_frame: companion,
+        other_command,
+        interest_frame,
     })
 }
 
-/// Returns whether a call is still of use at the instant `at`. A query has no deadline.
+/// Returns whether a call has not yet expired at the instant `at`. An inquiry, which only asks
+/// whether its command has run, never expires.
 pub(super) fn is_valid_at(cx: &mut Context<'_>, validity: Validity, at: Instant) -> bool {
     validity.deadline_s == Validity::INQUIRY_DEADLINE
         || !validity.has_expired(cx.mac(|mac| mac.network_time(at)))
@@ -159,27 +161,32 @@ fn queue_for_slot(
     let (device, is_silent) = (nodes[index].registered_device()?, nodes[index].is_silent());
     let NextSlot {
         start,
-        other_command: sharer,
-        interest_frame: companion,
+        other_command,
+        interest_frame,
     } = next_slot(cx, table, nodes, fetches, index)?;
     table[at].next_slot = start;
     let end = start + cx.mac(|mac| mac.schedule().slot());
-    let is_crowded = sharer.is_none() && count_queued_frames(table) >= MAX_EARLY_FRAMES;
+    let is_over_early_limit =
+        other_command.is_none() && count_queued_frames(table) >= MAX_EARLY_FRAMES;
     if !is_valid_at(cx, validity, end) {
         return Some(State::Queued(end));
-    } else if (is_silent || is_crowded || companion.is_some()) && cx.now + QUEUE_LEAD < start {
+    } else if (is_silent || is_over_early_limit || interest_frame.is_some())
+        && cx.now + QUEUE_LEAD < start
+    {
+        // In these cases the call is queued only just before its slot.
         return Some(State::Queued(start - QUEUE_LEAD));
     }
     let buffer = &mut [0; 4];
     let pending = Message::CommandPending(device).emit(buffer).ok()?;
-    if let Some(sharer) = sharer
-        && let State::InSlot { frame, has_call } = table[sharer].state
+    if let Some(other_command) = other_command
+        && let State::InSlot { frame, has_call } = table[other_command].state
     {
         if !has_call && cx.mac(|mac| mac.append(frame, pending)) {
             return Some(State::InSlot { frame, has_call });
         }
-        // The other node's call is replaced by a `CommandPending` for each, unless this node is
-        // silent.
+        // The other node's call is cancelled, so that the shared slot can carry a `CommandPending`
+        // for both nodes. This command waits for a later slot instead if the frame is full of
+        // `CommandPending`s, if this node is silent, or if it is too late to cancel.
         if !has_call
             || is_silent
             || start < cx.now + MIN_REPLACE_LEAD
@@ -187,20 +194,23 @@ fn queue_for_slot(
         {
             return Some(State::Queued(end));
         }
-        table[sharer].state = State::Queued(cx.now);
+        table[other_command].state = State::Queued(cx.now);
     }
     let call = table.bytes(at);
     let has_call = !is_silent
-        && sharer.is_none()
+        && other_command.is_none()
         && call.len() <= cx.mac(|mac| mac.max_payload(ChannelAccess::Slot));
-    let frame = match (has_call, companion) {
-        (true, _) => downlink::queue(cx, device, ChannelAccess::Slot, call, companion),
-        (false, Some(_)) => downlink::queue(cx, device, ChannelAccess::Slot, pending, companion),
+    let frame = match (has_call, interest_frame) {
+        (true, _) => downlink::queue(cx, device, ChannelAccess::Slot, call, interest_frame),
+        (false, Some(_)) => {
+            downlink::queue(cx, device, ChannelAccess::Slot, pending, interest_frame)
+        }
         (false, None) => cx.mac(|mac| mac.broadcast_in_slot(device, pending).ok()),
     }?;
     count(&mut cx.counters.calls);
-    if Some(frame) == companion {
-        // A frame with Interests cannot be cancelled, and this one is about to be sent.
+    if Some(frame) == interest_frame {
+        // The frame also carries Interests, so it must never be cancelled. Its slot is near, so it
+        // counts as sent from now on.
         table[at].was_sent |= has_call;
         return Some(State::AwaitingNode(end + response_timeout(cx)));
     }

@@ -11,12 +11,14 @@ use crate::custody::NodeTable;
 /// How urgent a command is, from the most urgent to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
-    /// The call is on the air, or the answer has yet to be collected.
+    /// The call is queued for the CAP or has been sent, or the caller has yet to collect the
+    /// answer.
     UnderWay,
     /// The call can be sent in a slot at this instant.
     Slot(Instant),
     /// The node is silent or not registered, or has an earlier command.
     Stalled,
+    /// The command is closed, or its answer has been collected or has no caller any more.
     Finished,
 }
 

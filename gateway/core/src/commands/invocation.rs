@@ -20,15 +20,16 @@ use crate::security::GatewayIdentity;
 /// The lifetime that the gateway suggests for a command allows for this many attempts.
 const SUGGESTED_ATTEMPTS: u64 = 4;
 
-/// The lifetime also allows this long for each command to another node. That is about the time to
-/// earn the airtime for a change of settings and for the node's joining again.
+/// The suggested lifetime also allows this long for each unfinished command to another node. The
+/// gateway's duty limit takes about this long to allow the frames for one change of settings,
+/// including those with which the node joins again.
 const TIME_PER_COMMAND: Duration = Duration::from_secs(15);
 
-/// Unless a command changes settings, its attempts together are allowed at most this long, or else
-/// the time of one attempt.
+/// The limit on the time that the suggested lifetime allows for attempts, unless one attempt takes
+/// longer. It does not apply to a change of settings.
 const MAX_ATTEMPTS_TIME: Duration = Duration::from_secs(15 * 60);
 
-/// The longest gap between a node's slots, in multisuperframes.
+/// The most time that an estimate allows between a node's downlink slots, in multi-superframes.
 const MAX_SLOT_GAP: u64 = 64;
 
 /// The parts that are needed to answer one invocation.
@@ -79,13 +80,13 @@ impl InvocationHandler<'_, '_> {
         }
         let (position, mut entry) = self.find_or_add(cx, invocation, callee.owner.index);
         let ahead = self.table.count_ahead_of(&entry);
-        let mut obstacle = position.is_none().then_some(Stage::Full);
+        let mut blocked_stage = position.is_none().then_some(Stage::Full);
         if let Some(at) = position {
             match &invocation.action {
                 _ if entry.is_finished() => {}
                 Action::Withdraw => cancel::withdraw(cx, self.table, at),
                 Action::Call(call) if is_registered && ahead == 0 => {
-                    obstacle = self.accept_call(cx, callee, at, call)?;
+                    blocked_stage = self.accept_call(cx, callee, at, call)?;
                 }
                 _ => {}
             }
@@ -96,7 +97,8 @@ impl InvocationHandler<'_, '_> {
             }
             entry = self.table[at];
         } else {
-            // A nonce is given out only for a command that the table holds.
+            // The caller signs the nonce into its call. The table had no room for this command, so
+            // the caller gets 0, which stands for no nonce.
             entry.validity.nonce = 0;
         }
         let stage = match entry.state {
@@ -105,7 +107,7 @@ impl InvocationHandler<'_, '_> {
             _ if !is_registered => Stage::Offline,
             State::Queued(_) | State::InSlot { .. } => Stage::Queued,
             _ if ahead > 0 => Stage::Waiting,
-            _ => obstacle.unwrap_or(Stage::Ready),
+            _ => blocked_stage.unwrap_or(Stage::Ready),
         };
         (self.describe_progress(cx, callee, &entry, stage, ahead)).map(Reply::Progress)
     }
@@ -139,7 +141,8 @@ impl InvocationHandler<'_, '_> {
             .find(|it| (it.index, it.handle) == (index, handle))
         {
             let entry = &mut self.table[at];
-            // An invocation's delay in the network can only make its command seem younger.
+            // The issue time is computed from the age that the invocation states. A delay in the
+            // network makes the result too late, so the earliest result is kept.
             entry.issued_us = entry.issued_us.min(new.issued_us);
             (entry.abandoned_at, entry.next_slot) = (new.abandoned_at, new.next_slot);
             return (Some(at), *entry);
@@ -202,7 +205,9 @@ impl InvocationHandler<'_, '_> {
     ) -> Result<Progress, Refusal> {
         let (now, nodes) = (cx.now, self.store.nodes());
         let schedule = cx.mac(|mac| Some(mac.schedule())).ok_or(Refusal::Offline)?;
-        let needs = callee.declaration.gts_requirements(&cx.settings.profile, &schedule);
+        let needs = callee
+            .declaration
+            .gts_requirements(&cx.settings.profile, &schedule);
         let gap = needs
             .ok()
             .and_then(|it| it.downlink_gap)
@@ -236,7 +241,8 @@ impl InvocationHandler<'_, '_> {
     }
 }
 
-/// Returns what a call's signature must be bound to: the node, and this run of the coordinator.
+/// Returns what a call's signature must be bound to: the node's address, and the coordinator's
+/// epoch, which changes at each restart.
 fn recipient(cx: &mut Context<'_>, callee: &Registration) -> Recipient {
     Recipient {
         node: callee.address,

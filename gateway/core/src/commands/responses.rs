@@ -32,7 +32,8 @@ pub(super) fn handle_fetch(
     let Some(frame) = downlink::queue(cx, device, ChannelAccess::Cap, table.bytes(at), None) else {
         return count(&mut cx.counters.downlink_full);
     };
-    // A copy of the call that still waited for the slot would escape a withdrawal.
+    // A copy of the call may still be queued for the slot. The entry is about to lose that frame's
+    // handle, so a later withdrawal could not cancel it.
     if let State::InSlot {
         frame,
         has_call: true,
@@ -62,7 +63,8 @@ pub(super) fn handle_response(
     let Some(at) = table.find(|it| it.index == index && it.validity.nonce == validity.nonce) else {
         return;
     };
-    // These two outcomes concern one call only. A later call of the same command may still run.
+    // `Expired` and `Superseded` refuse one call, not the whole command. They are ignored if the
+    // caller has brought another call since, which may still run.
     let is_about_call = matches!(answer.outcome, Outcome::Expired | Outcome::Superseded);
     let entry = table[at];
     if is_about_call && entry.validity != *validity || matches!(entry.state, State::Answered { .. })
@@ -70,7 +72,8 @@ pub(super) fn handle_response(
         return;
     }
     if answer.outcome == Outcome::Superseded && was_count_stale && !entry.is_finished() {
-        // The gateway had missed an earlier command's answer, so the caller must sign a new call.
+        // The call was signed with an outdated count of the node's commands, because the gateway
+        // had missed an earlier answer. The caller must sign a new call with the right count.
         cancel::clear(cx, table, at, State::AwaitingCall);
         let entry = &mut table[at];
         (entry.validity.count, entry.was_sent) = (*count, false);

@@ -108,7 +108,7 @@ impl<'a> Commands<'a> {
         true
     }
 
-    /// Handles a frame's departure from the coordinator's queue.
+    /// Handles the coordinator's report that a frame has left its queue.
     pub(crate) fn handle_sent(
         &mut self,
         cx: &mut Context<'_>,

@@ -23,7 +23,8 @@ pub(super) enum State {
     InCap(FrameHandle),
     /// The node's answer, or its request for the call, should arrive by this instant.
     AwaitingNode(Instant),
-    /// The table holds the node's answer. It is collected once the caller has been sent it.
+    /// The table holds the node's answer. `is_collected` is set once the answer has been sent to
+    /// the caller.
     Answered { is_collected: bool },
     /// The command has ended without an answer in the table.
     Closed,
@@ -41,7 +42,7 @@ pub(crate) struct Entry {
     pub(super) state: State,
     /// When the caller issued the command, in microseconds. It can be before the gateway's boot.
     pub(super) issued_us: i64,
-    /// When the caller counts as gone, unless it invokes again.
+    /// When the gateway assumes that the caller has gone. Each invocation postpones this.
     pub(super) abandoned_at: Instant,
     /// When the node's next slot is expected.
     pub(super) next_slot: Instant,

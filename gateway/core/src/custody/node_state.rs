@@ -71,11 +71,13 @@ pub(crate) struct NodeState {
     /// The node's short address, or 0 if it has none.
     pub(super) device: u16,
     pub(super) route: RouteState,
-    /// The number of sweeps since the node's prefix was last announced.
+    /// The number of sweeps since the node's prefix was last announced. See
+    /// [`SWEEP_INTERVAL`](crate::limits::SWEEP_INTERVAL).
     pub(super) route_age: u8,
-    /// When the node's request budget will be full again, in seconds.
+    /// When the node's request budget, a token bucket, will be full again, in seconds.
     budget_full_s: u32,
-    /// When the node's duty ledger for uplink slots should be full again, in tenths of a second.
+    /// When the node's duty ledger for uplink slots should be full again, in tenths of a second. A
+    /// full ledger is one with all of its airtime available.
     ledger_full_ds: u32,
     signs: bool,
     is_silent: bool,
@@ -147,8 +149,8 @@ impl NodeState {
 
     /// Aligns a stream's window with the `next` number that the node states when it registers.
     ///
-    /// A window that is ahead of the node starts afresh. One that is behind moves forward only if
-    /// it is empty or `may_skip` is set.
+    /// A window that is ahead of the node is emptied and moved back. A window that is behind the
+    /// node moves forward only if it has no stored reading or `may_skip` is set.
     pub(crate) fn align_window(&mut self, stream: StreamId, next: u32, may_skip: bool) {
         let window = &mut self.windows[stream.index()];
         if window.next() > next {
@@ -217,7 +219,8 @@ impl NodeState {
 
     /// Stores the count of commands from a registration request, which older firmware leaves out.
     pub(crate) fn reset_command_count(&mut self, count: Option<u16>) {
-        (self.reports_command_count, self.command_count) = (count.is_some(), count.unwrap_or_default());
+        (self.reports_command_count, self.command_count) =
+            (count.is_some(), count.unwrap_or_default());
     }
 
     /// Stores the count of commands from a node's response, and returns whether it has changed.

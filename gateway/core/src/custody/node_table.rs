@@ -16,7 +16,8 @@ pub(crate) const GATEWAY_INDEX: u16 = 0;
 /// After a boot, the names in flash are reserved for their nodes for this many seconds.
 const RESERVATION_S: u32 = 1800;
 
-/// A node's prefix is announced again at its first frame this many sweeps after the last time.
+/// Once this many sweeps have passed since a node's prefix was announced, the node's next frame
+/// causes it to be announced again.
 const ROUTE_REFRESH_SWEEPS: u8 = 20;
 
 /// The state of each name, by node index.
@@ -94,8 +95,8 @@ impl<'a> NodeTable<'a> {
     pub(crate) fn renew(&mut self, index: u16, now_s: u32) {
         self[index].expires_s = now_s + REGISTRATION_LIFETIME_S;
         self[index].set_silent(false);
-        // A route is refreshed only here. On a timer, a gateway that the node has left would take
-        // the route back from the node's new gateway.
+        // A route is refreshed only when a frame arrives. If a timer refreshed it, a gateway that
+        // the node has left would take the route back from the node's new gateway.
         if self[index].route_age >= ROUTE_REFRESH_SWEEPS {
             self.set_route(index, RouteState::ToRegister);
         }
@@ -156,21 +157,22 @@ impl<'a> NodeTable<'a> {
         used.filter(|(_, node)| node.generation != 0)
     }
 
-    /// Returns whether an owner still has its entry, which may have been reused since.
+    /// Returns whether the entry at an owner's index still has that owner's generation, and so has
+    /// not been reused.
     pub(super) fn is_current(&self, owner: Owner) -> bool {
         owner.index < self.used && self[owner.index].generation == owner.generation
     }
 
-    /// Returns an index that is unused or reusable, given that all readings before `delivered` have
-    /// reached the sink.
-    pub(super) fn free_index(&self, delivered: Position) -> Option<u16> {
+    /// Returns an index that is unused or reusable, given that all readings before
+    /// `delivered_before` have reached the sink.
+    pub(super) fn free_index(&self, delivered_before: Position) -> Option<u16> {
         if usize::from(self.used) < self.entries.len() {
             return Some(self.used);
         }
         self.node_indices()
             .filter(|&index| self[index].is_free())
             .min_by_key(|&index| self[index].last_reading)
-            .filter(|&index| self[index].last_reading < delivered)
+            .filter(|&index| self[index].last_reading < delivered_before)
     }
 
     /// Indexes a registration record that is in flash. A new owner starts with an empty entry.

@@ -1,7 +1,8 @@
 //! Readings that a busy gateway keeps in RAM, to spare its flash.
 //!
-//! A reading is *held* until the sink or the flash has it, and its frame is not acknowledged before
-//! then. After the sink has stored it, the reading stays here for a while to answer consumers.
+//! A reading is *held* while this is the gateway's only copy and the sink has not acknowledged it.
+//! The reading's frame is not acknowledged during that time. After the sink has stored the reading,
+//! it stays here until it is evicted, to answer consumers.
 
 use core::ops::Range;
 

@@ -30,12 +30,13 @@ pub const fn reading_record_overhead(signed: bool) -> usize {
     ReadingKey::LEN + QUALITY_LEN + UTC_TIMESTAMP_LEN + signature
 }
 
-/// Identifies the registration that a record belongs to.
+/// Identifies the registration that a record belongs to, which is called the record's *owner*.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Owner {
     /// The node index. An index is reused when the node table is full.
     pub index: u16,
-    /// A number that is never reused, and so tells the records of an index's owners apart.
+    /// A number that each new owner gets and that is never reused. It distinguishes this owner's
+    /// records from those of earlier owners of the same index.
     pub generation: u32,
 }
 
@@ -173,13 +174,15 @@ impl<'a> ReadingRecord<'a> {
 /// A blank node that takes over a name starts numbering at a multiple of this.
 const FIRST_NUMBER_MULTIPLE: u32 = 1_000_000;
 
-/// That start is more than this far above the highest number seen, because the old node's log may
-/// hold readings that never arrived.
+/// That first number is more than this far above the highest number seen, because the old node's
+/// log may hold readings that never arrived.
 const UNSEEN_MARGIN: u32 = 100_000;
 
-/// Returns the number at which a blank node starts, under a name that has reached `number`.
+/// Returns the first reading number for a blank node, if readings under its name have reached
+/// `number`.
 pub(crate) fn first_number_above(number: u32) -> u32 {
-    (number.saturating_add(UNSEEN_MARGIN) / FIRST_NUMBER_MULTIPLE + 1).saturating_mul(FIRST_NUMBER_MULTIPLE)
+    (number.saturating_add(UNSEEN_MARGIN) / FIRST_NUMBER_MULTIPLE + 1)
+        .saturating_mul(FIRST_NUMBER_MULTIPLE)
 }
 
 /// The record of a name and its streams. A later record for the same node index replaces it.
@@ -193,10 +196,11 @@ pub(crate) struct Registration {
     /// The gateway's own record holds its count of boots here. The record of a previous declaration
     /// holds the id that the node gave that declaration.
     pub log_id: u32,
-    /// The number at which that log starts, if the node is blank.
+    /// The first reading number that the gateway grants for that log. A node uses it only while it
+    /// is blank.
     pub first_number: u32,
-    /// The number at which the next blank log under this name starts. It is stored here because the
-    /// readings that raised it will be overwritten.
+    /// The first reading number for the next blank node that takes this name. It is stored here
+    /// because the readings from which it was computed will be overwritten.
     pub next_log_start: u32,
     pub declaration: Declaration,
     /// Whether the record serves only to accept readings under a node's previous declaration.
@@ -206,7 +210,8 @@ pub(crate) struct Registration {
 impl Registration {
     pub(super) const MAX_LEN: usize = 32 + Declaration::MAX_LEN;
 
-    /// Raises `next_floor` well above `floor` and these numbers, so that no name is used twice.
+    /// Raises `next_log_start` well above `first_number` and `numbers`, so that no two readings get
+    /// the same NDN name.
     pub(crate) fn raise_next_log_start(&mut self, numbers: impl IntoIterator<Item = u32>) {
         let highest = numbers.into_iter().fold(self.first_number, u32::max);
         self.next_log_start = self.next_log_start.max(first_number_above(highest));

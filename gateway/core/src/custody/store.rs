@@ -1,7 +1,7 @@
 //! Stores readings and registrations in the journal, and keeps the node table in step with it.
 //!
-//! The node table counts a reading as stored only once the flash or the sink has it. It therefore
-//! never claims more than a reboot would leave.
+//! The node table counts a reading as stored only once the flash or the sink has it. So every
+//! reading that the table reports as stored survives a reboot of the gateway.
 
 use dsme_lora::ExtendedAddress;
 use icn_dsme::Reading;
@@ -23,16 +23,18 @@ use crate::context::Context;
 use crate::flash_layout::JournalRegion;
 use crate::settings::Settings;
 
-/// A registration is copied forward when fewer pages than this are left before its own is erased.
+/// A registration is written again at the journal's end when fewer than this many pages can be
+/// filled before its page is erased.
 const COPY_MARGIN_PAGES: u32 = 4;
 
 /// A filling store stops accepting readings this many pages before it stops accepting
 /// registrations.
 const REGISTRATION_PAGES: u32 = 2;
 
-/// A reading that takes its stream past a multiple of this is never held in RAM only. The first
-/// number of a replacement node depends only on the hundred thousands of the highest number seen,
-/// so a restart of the gateway then cannot change it.
+/// A reading that takes its stream's next number to a new multiple of this is always written to
+/// flash, never held in RAM. The first number of a replacement node depends only on the hundred
+/// thousands of the highest number seen. So it stays the same if a restart loses the readings in
+/// RAM.
 const FORCED_WRITE_INTERVAL: u32 = 1000;
 
 /// Where a stored reading is.
@@ -60,15 +62,18 @@ pub(crate) struct Store<'a> {
     journal: Journal<{ journal::footprint(ReadingRecord::MAX_LEN) }>,
     /// The update for the record that is being written.
     pending: Option<IndexUpdate>,
-    /// Readings before this position are ignored.
+    /// Readings before this position are ignored. Without custody, those are the readings of
+    /// earlier boots.
     ignore_before: Position,
     /// No reading before this position awaits the sink.
     delivered_before: Position,
+    /// The number of readings in flash that await the sink.
     backlog: u32,
     write_budget: WriteBudget,
     /// The most bytes of flash that any one registration takes.
     largest_registration: u32,
-    /// No registration needs copying as long as this is the journal's last page.
+    /// The page that was the journal's last when a search found no registration to copy. The search
+    /// is repeated only after the journal has moved on to another page.
     checked_page: Option<u32>,
 }
 
@@ -84,7 +89,7 @@ impl<'a> Store<'a> {
         now: Instant,
     ) -> Result<Self, MountError> {
         let journal = Journal::mount(&JournalRegion(flash))?;
-        let horizon = match settings.profile.custody {
+        let ignore_before = match settings.profile.custody {
             true => journal.start(),
             false => journal.end(),
         };
@@ -93,8 +98,8 @@ impl<'a> Store<'a> {
             ram,
             journal,
             pending: None,
-            ignore_before: horizon,
-            delivered_before: horizon,
+            ignore_before,
+            delivered_before: ignore_before,
             backlog: 0,
             write_budget: WriteBudget::default(),
             largest_registration: 0,
@@ -168,7 +173,7 @@ impl<'a> Store<'a> {
         self.journal.has_failed()
     }
 
-    /// Returns whether every record that has been appended is durable and indexed.
+    /// Returns whether every record that has been appended is in flash and in the node table.
     pub(crate) fn is_flushed(&self) -> bool {
         self.pending.is_none()
     }
@@ -201,7 +206,8 @@ impl<'a> Store<'a> {
         }
     }
 
-    /// Returns the position from which on no reading may be overwritten.
+    /// Returns the position of the oldest reading that must not be overwritten, or the journal's
+    /// end if no reading awaits the sink.
     fn oldest_needed(&self) -> Position {
         match self.backlog {
             0 => self.journal.end(),
@@ -226,7 +232,7 @@ impl Store<'_> {
         index.filter(|&index| !self.ram.holds_any_of(index))
     }
 
-    /// Starts to write a registration, and returns false if that fails. The store must be ready.
+    /// Starts to write a registration, and returns false if that fails. The store must be idle.
     pub(crate) fn append_registration(&mut self, registration: &Registration) -> bool {
         let mut payload = [0; Registration::MAX_LEN];
         let mut writer = Writer::new(&mut payload);
@@ -251,15 +257,17 @@ impl Store<'_> {
         if !self.is_idle() || self.checked_page == last_page {
             return;
         }
-        let endangered = (self.nodes.all())
+        let next_to_copy = (self.nodes.all())
             .filter(|(_, node)| self.journal.free_pages(node.registration) < COPY_MARGIN_PAGES)
             .filter(|(_, node)| Some(node.registration.page()) < last_page)
             .filter_map(|(index, node)| Some((node.registration, self.registration(flash, index)?)))
             .min_by_key(|(position, _)| *position);
-        match endangered {
+        match next_to_copy {
             Some((_, mut registration)) => {
-                // The node's readings are about to be overwritten too, and with them their numbers.
-                registration.raise_next_log_start(self.nodes[registration.owner.index].next_numbers());
+                // The node's readings are about to be overwritten too, so the copy has to record
+                // how high their numbers went.
+                registration
+                    .raise_next_log_start(self.nodes[registration.owner.index].next_numbers());
                 self.append_registration(&registration);
             }
             None => self.checked_page = last_page,
@@ -320,7 +328,7 @@ impl Store<'_> {
 
 // Readings.
 impl Store<'_> {
-    /// Starts to write a reading, and returns false if that fails. The store must be ready. With
+    /// Starts to write a reading, and returns false if that fails. The store must be idle. With
     /// `to_push`, the reading is kept until [`Self::mark_delivered`].
     pub(crate) fn append_reading(&mut self, reading: &ReadingRecord<'_>, to_push: bool) -> bool {
         let mut head = [0; ReadingRecord::MAX_HEAD_LEN];
@@ -363,7 +371,7 @@ impl Store<'_> {
                 .is_some_and(|reading| self.append_reading(&reading, true))
     }
 
-    /// Returns where the last reading was written that came from the same node as a held one.
+    /// Returns the journal position of the last reading that was written for the node of `key`.
     pub(crate) fn last_written(&self, key: RamKey) -> Position {
         self.nodes[key.index].last_reading
     }
@@ -401,7 +409,7 @@ impl Store<'_> {
     }
 
     /// Starts to mark the reading at `position` as delivered. No reading before `oldest_left`
-    /// awaits the sink any more. The store must be ready.
+    /// awaits the sink any more. The store must be idle.
     pub(crate) fn mark_delivered(
         &mut self,
         flash: &dyn Flash,

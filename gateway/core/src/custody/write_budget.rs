@@ -15,7 +15,7 @@ const WRITE_BURST: u64 = 2 * PAGE_SIZE as u64;
 /// A token bucket that fills at [`WRITE_BUDGET`] and holds [`WRITE_BURST`].
 #[derive(Default)]
 pub(super) struct WriteBudget {
-    /// The bytes that readings have used since the boot, plus those that have lapsed unused.
+    /// The bytes that readings have used since the boot, plus the budget that has expired unused.
     spent: u64,
 }
 
@@ -24,7 +24,8 @@ impl WriteBudget {
         self.spent += bytes as u64;
     }
 
-    /// Lets unused budget lapse, and returns whether the writes so far exceed the budget.
+    /// Returns whether the writes so far exceed the budget. Unused budget is discarded first, so
+    /// that a quiet period allows no more than [`WRITE_BURST`] afterwards.
     pub(super) fn is_exceeded(&mut self, now_s: u32) -> bool {
         let earned = u64::from(now_s) * u64::from(WRITE_BUDGET);
         self.spent = self.spent.max(earned);

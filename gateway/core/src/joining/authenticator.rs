@@ -153,8 +153,8 @@ impl Authenticator {
     }
 }
 
-/// Answers a request to resume: with new link keys, with the challenge that the request must quote,
-/// or with the news that the node's resumption key is unknown.
+/// Answers a request to resume in one of three ways: with new link keys, with the challenge that
+/// the request must contain, or with `UnknownKey` if no resumption key authenticates the request.
 fn resume(
     cx: &mut Context<'_>,
     gateway: &GatewayIdentity,

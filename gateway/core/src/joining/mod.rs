@@ -2,8 +2,8 @@
 //!
 //! After the MAC has associated a node, the node gets its link keys from the [`Authenticator`] if
 //! the profile is secured. It then asks the [`Registrar`] for its name and slots. A *blank* node,
-//! which has never registered, also learns the number of its first reading, for which [`Numbering`]
-//! consults the sink. [`release`] frees the name again.
+//! which has never registered, also learns the number of its first reading, for which
+//! [`NumberingQueries`] consults the sink. [`release`] frees the name again.
 
 mod authenticator;
 mod numbering;

@@ -1,7 +1,8 @@
 //! Asks the sink which reading numbers a name has used, before a blank node is told where to start.
 //!
-//! The access list already gives each of a name's boards its own range of numbers. The sink covers
-//! the cases that no list can: a board has lost its log but kept its key, or the site has no list.
+//! The access list already gives each board that has had a name its own range of numbers. The sink
+//! is needed in two other cases: a board has lost its log but kept its key, or the site has no
+//! list.
 
 use icn_dsme::Label;
 use icn_dsme::numbering::NumberingQuery;
@@ -16,25 +17,28 @@ use crate::custody::{Disposition, first_number_above};
 /// are left to repeat their requests.
 const MAX_QUERIES: usize = 16;
 
-/// During this many first attempts, the frames of all nodes wait, so that the answer of a quick
-/// sink can be used at once.
+/// During this many first attempts, the registration request stays at the head of the intake's
+/// queue, so that a prompt answer can be used at once. The frames of all other nodes wait behind
+/// it.
 const QUICK_ATTEMPTS: u8 = 2;
 const QUICK_INTERVAL: Duration = Duration::from_secs(1);
 
-/// All attempts together take three minutes. With 30 % loss on each link, one query in 300,000
-/// fails.
+/// How many times a query is sent before it fails, which takes three minutes. With 30 % loss on
+/// each link, one query in 300,000 fails.
 const MAX_ATTEMPTS: u8 = 46;
 const SLOW_INTERVAL: Duration = Duration::from_secs(4);
 
-/// An answer is not evicted for this long, unless its node has come back for it.
+/// How long an answer is protected from eviction. The protection ends early once a registration
+/// request has used the answer.
 const ANSWER_LIFETIME: Duration = Duration::from_secs(300);
 
+/// One query for the reading numbers that a node name has used.
 #[derive(Debug)]
 struct Query {
     node: Label,
     /// The id of the blank node's log.
     log_id: u32,
-    /// The number at which that log may start. The query is open as long as this is `None`.
+    /// The lowest number at which that log may start. The query is open as long as this is `None`.
     first_number: Option<u32>,
     attempts: u8,
     /// When an open query is sent again, or when a closed one may be evicted.
@@ -52,15 +56,16 @@ pub(crate) struct NumberingQueries {
 }
 
 impl NumberingQueries {
-    /// Makes queries again, because the sink has shown that it is reachable.
+    /// Allows queries again after a failure, because the sink has shown that it is reachable.
     pub(crate) fn resume(&mut self) {
         self.is_sink_silent = false;
     }
 
     /// Handles the sink's reply, which is one more than the highest number that it holds, or 0.
-    pub(crate) fn handle_reply(&mut self, now: Instant, log: u32, content: &[u8]) {
+    pub(crate) fn handle_reply(&mut self, now: Instant, log_id: u32, content: &[u8]) {
         self.resume();
-        let query = (self.queries.iter_mut()).find(|it| it.log_id == log && it.first_number.is_none());
+        let query =
+            (self.queries.iter_mut()).find(|it| it.log_id == log_id && it.first_number.is_none());
         if let (Some(query), Some(next)) = (query, content.first_chunk()) {
             query.first_number = Some(match u32::from_be_bytes(*next) {
                 0 => 0,
@@ -71,11 +76,16 @@ impl NumberingQueries {
         }
     }
 
-    /// Sends the queries that are due, gives up on hopeless ones, and returns the next deadline.
+    /// Sends the queries that are due, and returns the next deadline. A query that has had
+    /// [`MAX_ATTEMPTS`] is closed as if the sink had no reading under the name.
     #[inline(never)]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Instant {
         let mut deadline = Instant::NEVER;
-        for query in self.queries.iter_mut().filter(|it| it.first_number.is_none()) {
+        for query in self
+            .queries
+            .iter_mut()
+            .filter(|it| it.first_number.is_none())
+        {
             if query.due <= cx.now {
                 if query.attempts == MAX_ATTEMPTS {
                     count(&mut cx.counters.unanswered_numbers);
@@ -109,8 +119,8 @@ impl NumberingQueries {
         cx: &mut Context<'_>,
         request: &Request,
     ) -> Result<u32, Disposition> {
-        let (node, log, now) = (&request.declaration.node, request.log, cx.now);
-        let query = (self.queries.iter_mut()).find(|it| it.log_id == log && it.node == *node);
+        let (node, log_id, now) = (&request.declaration.node, request.log, cx.now);
+        let query = (self.queries.iter_mut()).find(|it| it.log_id == log_id && it.node == *node);
         let is_recent = match query {
             Some(Query {
                 first_number: Some(start),
@@ -122,7 +132,7 @@ impl NumberingQueries {
             }
             _ if self.is_sink_silent => return Ok(0),
             Some(query) => query.attempts <= QUICK_ATTEMPTS,
-            None => self.add_query(node, log, now),
+            None => self.add_query(node, log_id, now),
         };
         if is_recent && !self.is_sink_slow {
             return Err(Disposition::Waiting);
@@ -132,10 +142,10 @@ impl NumberingQueries {
     }
 
     /// Adds a query for the next poll to send. Returns false if there is no room.
-    fn add_query(&mut self, node: &Label, log: u32, now: Instant) -> bool {
+    fn add_query(&mut self, node: &Label, log_id: u32, now: Instant) -> bool {
         let query = Query {
             node: node.clone(),
-            log_id: log,
+            log_id,
             first_number: None,
             attempts: 0,
             due: now,

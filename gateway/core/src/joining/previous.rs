@@ -51,21 +51,21 @@ pub(crate) fn handle_request(
         }
     };
     let declaration = declaration.as_ref().ok_or(Refusal::UnknownStream);
-    let (reply, accepted) = match declaration.and_then(|it| store_declaration(cx, store, gateway, request, it))
-    {
-        Ok(false) => return Disposition::Waiting,
-        Ok(true) => {
-            let reply = Message::Accepted {
-                has_sink: cx.settings.sink.is_some(),
-                declaration: &[],
-            };
-            (reply, declaration.ok())
-        }
-        Err(refusal) => {
-            count(&mut cx.counters.refused_registrations);
-            (Message::Refused(refusal), None)
-        }
-    };
+    let (reply, accepted) =
+        match declaration.and_then(|it| store_declaration(cx, store, gateway, request, it)) {
+            Ok(false) => return Disposition::Waiting,
+            Ok(true) => {
+                let reply = Message::Accepted {
+                    has_sink: cx.settings.sink.is_some(),
+                    declaration: &[],
+                };
+                (reply, declaration.ok())
+            }
+            Err(refusal) => {
+                count(&mut cx.counters.refused_registrations);
+                (Message::Refused(refusal), None)
+            }
+        };
     let found = accepted.filter(|_| matches!(request.message, Message::Lookup(_)));
     send(
         cx,
@@ -121,7 +121,8 @@ pub(crate) fn answer_closing_report(
         None => Message::Complete,
     };
     let device = cx.mac(|mac| mac.short_address_of(previous.address))?;
-    // The node waits for two of its slots. A later answer would only delay its commands.
+    // The node allows two intervals of its downlink slot for this answer. An answer that would be
+    // sent later is dropped, since it would only take a slot from the node's commands.
     let now = cx.now;
     let is_in_time = cx.mac(|mac| {
         let gap = mac.allocation_of(device)?.downlink()?.gap(&mac.schedule());
@@ -131,13 +132,21 @@ pub(crate) fn answer_closing_report(
         count(&mut cx.counters.downlink_full);
         return None;
     }
-    // Any node could forge a broadcast, so this goes in the node's own slot under every mapping.
-    send(cx, device, ChannelAccess::Slot, previous.log_id, &answer, None);
+    // Any node could forge a broadcast, since all have the group key. So this goes in the node's
+    // own slot under every mapping.
+    send(
+        cx,
+        device,
+        ChannelAccess::Slot,
+        previous.log_id,
+        &answer,
+        None,
+    );
     Some(())
 }
 
-/// Checks a previous declaration and starts to write its record. Returns true once that is in
-/// flash.
+/// Checks a previous declaration, and starts to write its record if the flash is idle. Returns true
+/// once the record is in flash.
 fn store_declaration(
     cx: &Context<'_>,
     store: &mut Store<'_>,

@@ -1,4 +1,5 @@
-//! Remembers the nodes that were refused, so that the site's operator can find and list them.
+//! Records the nodes that were refused, so that the site's operator can find them and add them to
+//! the access list.
 
 use dsme_lora::ExtendedAddress;
 use icn_dsme::{Refusal, RefusedNodes};
@@ -10,7 +11,8 @@ use crate::context::Context;
 use crate::platform::Event;
 use crate::security::{GatewayIdentity, authorisation};
 
-/// The refusals since the last health report, and the nodes that wait to be listed.
+/// The refusals since the last health report, and the *candidates*: nodes that the operator may
+/// want to add to the access list.
 #[derive(Default)]
 pub(crate) struct RefusalLog {
     /// The nodes that have proved their identity, but are not listed under the name that they
@@ -20,7 +22,7 @@ pub(crate) struct RefusalLog {
 }
 
 impl RefusalLog {
-    /// Returns the nodes that wait to be listed, oldest first.
+    /// Returns the candidates, oldest first.
     pub(crate) fn candidates(&self) -> &[JoinCandidate] {
         &self.candidates
     }

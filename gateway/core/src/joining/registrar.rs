@@ -36,7 +36,8 @@ pub(crate) struct Registrar<'p, 'm> {
     pub refusals: &'p mut RefusalLog,
     /// If this is `None`, a blank node's first number is chosen without asking the sink.
     pub numbering: Option<&'p mut NumberingQueries>,
-    /// Is told of the old name of a device that registers under a new one.
+    /// Is called if the device was registered under another name, after that name has been
+    /// released.
     pub on_release: &'p mut dyn FnMut(ReleasedName),
 }
 
@@ -94,8 +95,8 @@ impl Registrar<'_, '_> {
         let stored = (self.store).find_node(cx.platform, &declaration.site, &declaration.node);
         let stored = stored.as_ref();
         self.check_name_is_available(cx, address, declaration, stored)?;
-        let first_number = self.choose_first_number(cx, request, permit, stored)?;
-        let record = self.build_record(request, address, first_number, stored)?;
+        let min_first_number = self.choose_first_number(cx, request, permit, stored)?;
+        let record = self.build_record(request, address, min_first_number, stored)?;
         let is_stored = stored == Some(&record);
         if !is_stored && !self.store.has_room_for_registrations() {
             return Err(Refusal::Full.into());
@@ -170,16 +171,16 @@ impl Registrar<'_, '_> {
     }
 
     /// Returns the record that this registration needs. A blank node starts no lower than
-    /// `first_number`, and above every number that the gateway has seen under the name.
+    /// `min_first_number`, and above every number that the gateway has seen under the name.
     fn build_record(
         &self,
         request: &Request,
         address: ExtendedAddress,
-        first_number: u32,
+        min_first_number: u32,
         stored: Option<&Registration>,
     ) -> Result<Registration, Refusal> {
         let nodes = self.store.nodes();
-        let (floor, next_floor) = stored.map_or((0, 0), |stored| {
+        let (first_number, next_log_start) = stored.map_or((0, 0), |stored| {
             let mut stored = stored.clone();
             stored.raise_next_log_start(nodes[stored.owner.index].next_numbers());
             match stored.log_id == request.log {
@@ -187,8 +188,8 @@ impl Registrar<'_, '_> {
                 false => (stored.next_log_start, stored.next_log_start),
             }
         });
-        // Stored readings are decoded with their owner's streams, so other streams need a new
-        // owner.
+        // A stored reading is decoded with the declaration of its owner. So a node whose streams
+        // have changed gets a new owner, and the old record stays for the old readings.
         let can_keep_owner = |it: &&Registration| {
             it.owner.index != GATEWAY_INDEX
                 && have_same_streams(&it.declaration, &request.declaration)
@@ -201,8 +202,8 @@ impl Registrar<'_, '_> {
             owner,
             address,
             log_id: request.log,
-            first_number: floor.max(first_number),
-            next_log_start: next_floor,
+            first_number: first_number.max(min_first_number),
+            next_log_start,
             declaration: request.declaration.clone(),
             is_previous: false,
         };
@@ -259,10 +260,13 @@ impl Registrar<'_, '_> {
         let nodes = self.store.nodes_mut();
         nodes.register(index, device, cx.seconds());
         for id in declaration.ids() {
-            let next = request.next.map_or(record.first_number, |next| next[id.index()]);
+            let next = request
+                .next
+                .map_or(record.first_number, |next| next[id.index()]);
             let is_pulled = (declaration.stream(id)).is_some_and(|it| it.load.mode == Mode::Pull);
-            // Under custody the node knows best which reading is the latest, because a restart of
-            // the gateway forgets the readings that went to the sink from RAM.
+            // Under custody the window always moves up to the node's next number. The gateway's own
+            // record may be behind, because a restart loses track of the readings that went to the
+            // sink from RAM.
             nodes[index].align_window(id, next, is_pulled || cx.settings.profile.custody);
         }
         count(&mut cx.counters.registrations);

@@ -84,8 +84,8 @@ pub(super) fn release(cx: &mut Context<'_>, store: &mut Store<'_>, index: u16) -
         };
     };
     let Declaration { site, node, .. } = &old.declaration;
-    // A node that came back with other streams has the same name at another index, and needs the
-    // route.
+    // A node that has registered again with other streams has the same name at a newer index. In
+    // that case the route is still needed.
     let newest = store.find_node(cx.platform, site, node);
     if newest.is_some_and(|newest| newest.owner == old.owner) {
         store.nodes_mut().withdraw_route(index);
@@ -112,8 +112,9 @@ impl DeviceSet {
     }
 }
 
-/// Returns the associated devices that the list names in full, except those that have registered
-/// with another name or another duty to sign. It reads the list only once, however many there are.
+/// Returns the associated devices that have a full entry in the access list, as opposed to a
+/// digest. A device is left out if it has registered under another name, or if the entry changes
+/// whether it must sign. The list is read only once, however many devices there are.
 #[inline(never)]
 fn find_listed_in_full(
     cx: &mut Context<'_>,

@@ -44,7 +44,10 @@ impl HealthReporter {
             first_slot: None,
         };
         let last = store.registration(flash, GATEWAY_INDEX);
-        let boot = last.as_ref().map_or(0, |last| last.log_id).saturating_add(1);
+        let boot = last
+            .as_ref()
+            .map_or(0, |last| last.log_id)
+            .saturating_add(1);
         let unchanged = last.filter(|last| last.declaration == declaration);
         let own = Registration {
             owner: unchanged.map_or(store.nodes().next_owner(GATEWAY_INDEX), |last| last.owner),
@@ -106,7 +109,8 @@ impl HealthReporter {
     ) -> Option<()> {
         let now = cx.now;
         let owner = store.registration(cx.platform, GATEWAY_INDEX)?.owner;
-        // The number is the minute since 1970, unless a clock that was ahead has used that already.
+        // A report's number is the count of minutes since 1970. If the clock has been set back,
+        // that number may have been used already, and the next unused one is taken.
         let minute = u32::try_from(utc / 60_000_000).ok()?;
         let unused = store.nodes()[GATEWAY_INDEX].window(StreamId::HEALTH).next();
         let (airtime, superframe) = cx.mac(|mac| {

@@ -133,24 +133,19 @@ impl Manager {
             }
             Ok(Command::ListNodes { from }) => multicast::list_nodes(cx, targets.store, from, body),
             Ok(Command::Multicast {
-                reservation: announcement,
+                reservation,
                 frames,
             }) => {
-                (targets.multicast).handle_command(
-                    cx,
-                    targets.store,
-                    announcement,
-                    frames,
-                    body,
-                )?;
+                (targets.multicast).handle_command(cx, targets.store, reservation, frames, body)?;
             }
             _ => return Err(Failure::Malformed),
         }
         Ok(())
     }
 
-    /// Seals the list that has been written, if it is complete, is meant for this gateway, and
-    /// undoes no revocation. The gateway puts it into force once the seal is in flash.
+    /// Commits the list that has been written, if it is complete, is meant for this gateway, and
+    /// undoes no revocation. The gateway puts the list into force once the bank's trailer is in
+    /// flash.
     fn commit(
         &mut self,
         cx: &Context<'_>,
@@ -161,14 +156,14 @@ impl Manager {
         if identity.access_list().is_some_and(|it| it.digest == digest) {
             return Ok(());
         }
-        let draft = self.banks.uncommitted_list(cx.platform, len, digest);
-        let draft = draft.ok_or(Failure::Incomplete)?;
-        let new = identity.verify(cx.settings, cx.platform, draft);
+        let list = self.banks.uncommitted_list(cx.platform, len, digest);
+        let list = list.ok_or(Failure::Incomplete)?;
+        let new = identity.verify(cx.settings, cx.platform, list);
         let new = new.as_ref().ok_or(Failure::WrongGateway)?;
         if (identity.credentials()).is_some_and(|old| old.revokes_more_than(new)) {
             return Err(Failure::Outdated);
         }
-        self.banks.commit(draft);
+        self.banks.commit(list);
         Ok(())
     }
 }

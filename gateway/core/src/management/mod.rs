@@ -1,5 +1,5 @@
-//! The gateway's dealings with the site's operator: signed management commands, which install
-//! access lists and drive multicast, and the gateway's reports on its own health.
+//! The gateway's interface to the site's operator: signed management commands, which install access
+//! lists and drive multicast, and the gateway's reports on its own health.
 
 mod health;
 mod manager;

@@ -23,7 +23,8 @@ const MAX_REPORTS: usize = 16;
 /// A session lasts this long after the sender's last command, in host time.
 const SESSION_LIFETIME: Duration = Duration::from_secs(60);
 
-/// The sender is told to come back when this many frames are left, but after [`MAX_PAUSE`] at most.
+/// The sender is told to send its next command when only this many frames will be left in the
+/// queue, or after [`MAX_PAUSE`] if that is sooner.
 const LOW_WATER_FRAMES: u64 = 6;
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 
@@ -55,7 +56,7 @@ impl MulticastSender {
         }
     }
 
-    /// Handles a frame's departure from the coordinator's queue.
+    /// Handles the coordinator's report that a frame has left its queue.
     pub(crate) fn handle_sent(&mut self, frame: FrameHandle) {
         self.queued_announcement.take_if(|queued| *queued == frame);
     }
@@ -111,8 +112,8 @@ impl MulticastSender {
     }
 }
 
-/// Gives the coordinator frames until its queue is full, and works out when the sender should
-/// return.
+/// Gives the coordinator frames until its queue is full, and computes how long the sender should
+/// pause before its next command.
 fn queue_frames(cx: &mut Context<'_>, frames: &[u8]) -> QueueStatus {
     let (mut accepted, frames) = (0, &mut Reader::new(frames));
     while let Ok(frame) = frames.counted()

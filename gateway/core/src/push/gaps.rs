@@ -26,8 +26,9 @@ struct Gap {
     stream: StreamId,
     /// The number of sweeps since the gap's start last moved, or since the node was asked for it.
     age: u8,
-    /// Whether the node has been asked since the sink last reported the gap. The sink reports it
-    /// with each of the node's readings, so this stays set for a node that has died.
+    /// Whether the node has been asked since the sink last reported the gap. Each new reading of
+    /// the node brings a new report, which clears this flag. So the flag stays set if the node has
+    /// died.
     is_requested: bool,
 }
 
@@ -101,7 +102,8 @@ impl Gaps {
             let (slots, schedule) = (mac.allocation_of(device)?, mac.schedule());
             let wait =
                 |gts: Option<Gts>| gts.map_or(schedule.multisuperframe(), |it| it.gap(&schedule));
-            // A dead node must not keep taking a slot that others share.
+            // A node that has sent nothing since the last request may be dead. It is not asked
+            // again if that would take a downlink slot from other nodes.
             (!gap.is_requested || !slots.shares_downlink())
                 .then(|| wait(slots.uplink()) + wait(slots.downlink()))
         })?;
@@ -111,7 +113,8 @@ impl Gaps {
         let (stream, numbers) = (gap.stream, gap.numbers());
         let buffer = &mut [0; MAX_NOTICE];
         let packet = Notice::Resend { stream, numbers }.emit(buffer).ok()?;
-        // Every node receives a beacon's payload, and a notice does not name its recipient.
+        // A notice does not name its recipient, so it cannot go in a beacon's payload, which every
+        // node receives.
         let access = match cx.settings.profile.mapping.interest_down {
             ChannelAccess::Beacon => ChannelAccess::Indirect,
             access => access,

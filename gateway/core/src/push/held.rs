@@ -1,9 +1,9 @@
 //! Writes to flash the held readings that the sink is too slow to acknowledge.
 //!
-//! A busy gateway offers readings straight from RAM, and the sink's acknowledgement then stands in
-//! for the flash. But a node's frame is acknowledged in the next beacon or never. So whatever the
-//! sink has not acknowledged shortly before that beacon is written to flash after all, and stays on
-//! offer from there.
+//! A busy gateway offers readings straight from RAM, and acknowledges a node's frame once the sink
+//! has stored its readings. But only the next beacon can carry that acknowledgement. So a reading
+//! that the sink has not acknowledged shortly before that beacon is written to flash after all, and
+//! stays on offer from there.
 
 use journal::Position;
 use micros::{Duration, Instant};
@@ -24,8 +24,8 @@ const WRITE_TIME: Duration = Duration::from_millis(4);
 /// Moves held readings to flash, one at a time.
 #[derive(Default)]
 pub(super) struct HeldWriter {
-    /// The reading that is being written, and where its node's last reading lay before. The write
-    /// is complete when that position changes.
+    /// The reading that is being written, and the journal position of its node's last reading
+    /// before the write. The write is complete when that position changes.
     writing: Option<(RamKey, Position)>,
 }
 
@@ -54,7 +54,8 @@ impl HeldWriter {
         }
         offers.remove_delivered_from_ram();
 
-        // The newest goes first, since the sink may yet acknowledge the oldest.
+        // The newest is written first, since the sink is more likely to acknowledge older ones in
+        // time.
         let mut held = offers.iter().rev().filter_map(Offer::ram_key);
         let Some(key) = held.next() else {
             return Instant::NEVER;

@@ -26,7 +26,7 @@ pub(super) enum OfferState {
     Delivered,
 }
 
-/// The frame whose acknowledgement waits until a held reading is safe.
+/// The frame that is to be acknowledged once the sink or the flash has a held reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum PendingAck {
     None,
@@ -138,8 +138,8 @@ impl Offers {
         self.acknowledge_if_stored(cx, ack);
     }
 
-    /// Records that the sink or the flash has a reading, and acknowledges the reading's frame if
-    /// that was waiting for no other.
+    /// Records that the sink or the flash has a reading, and acknowledges the reading's frame
+    /// unless that has other held readings.
     pub(super) fn mark_stored(&mut self, cx: &mut Context<'_>, at: usize) {
         let ack = core::mem::replace(&mut self[at].pending_ack, PendingAck::None);
         self.acknowledge_if_stored(cx, ack);

@@ -14,16 +14,17 @@ const MIN_WINDOW: usize = 8;
 const FIXED_TRIES: u8 = 4;
 const FIXED_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The sink counts as silent after this many timeouts without any acknowledgement, but no sooner
-/// than after [`MIN_SILENCE`].
+/// The sink counts as silent after this many round-trip timeouts without any acknowledgement, or
+/// after [`MIN_SILENCE`] if that is longer. This time is the *silence limit*.
 const SILENCE_TIMEOUTS: u64 = 16;
 const MIN_SILENCE: Duration = Duration::from_secs(30);
 
-/// While the sink acknowledges other offers, one offer lasts this many times the silence limit.
+/// An offer fails after this many times the silence limit, even if the sink acknowledges other
+/// offers.
 const MAX_OFFER_FACTOR: u64 = 4;
 
-/// Triggers wait while the serial line is booked for longer than this, which is half of what a
-/// board's queue holds.
+/// Triggers are delayed while the serial line needs longer than this to carry the earlier ones and
+/// their readings. That is half of what a board's queue holds.
 const MAX_SERIAL_BACKLOG: Duration = Duration::from_millis(150);
 
 /// The pusher's timers and window. They adapt only if the profile has adaptive timers.
@@ -75,7 +76,8 @@ impl Pacing {
             || cx.now - offer.first_sent >= self.silence_limit(cx) * MAX_OFFER_FACTOR
     }
 
-    /// Books the serial line for the time that `bytes` take on it.
+    /// Adds the time that `bytes` take on the serial line to the estimate of when that line is
+    /// free.
     pub(super) fn reserve_serial_time(&mut self, cx: &Context<'_>, bytes: usize) {
         if let Some(baud) = cx.settings.baud.filter(|_| is_adaptive(cx)) {
             // Each byte has a start bit and a stop bit.
@@ -87,7 +89,8 @@ impl Pacing {
     /// Measures the round trip from an offer's first trigger to the sink's first Interest.
     pub(super) fn measure_round_trip(&mut self, cx: &Context<'_>, offer: &Offer) {
         let elapsed = (cx.now - offer.first_sent) / cx.settings.time_scale();
-        // A path that has become slower may be queueing the gateway's own packets.
+        // If the path has become slower, the gateway's own packets may be queueing on it, so the
+        // window's growth is halved.
         if is_adaptive(cx) && self.rtt.handle_answer(elapsed, offer.tries.into()) {
             self.growth /= 2;
         }
@@ -109,7 +112,8 @@ impl Pacing {
         self.growth += usize::from(is_adaptive(cx) && self.window() < MAX_OFFERS);
     }
 
-    /// Handles a failed offer. After a silence the path may have changed, so the estimates restart.
+    /// Handles a failed offer. If the sink has gone silent, the path to it may have changed, so the
+    /// round-trip estimate and the window are reset.
     pub(super) fn handle_failure(&mut self, cx: &Context<'_>, offer: &Offer) {
         if self.is_sink_silent(cx, offer) {
             (self.rtt, self.growth) = Default::default();

@@ -84,7 +84,7 @@ impl<'a> Pusher<'a> {
         is_held
     }
 
-    /// Returns whether a reading is on offer from RAM, and so is not safe yet.
+    /// Returns whether a reading is on offer from RAM, and so would be lost in a restart.
     pub(crate) fn is_holding(&self, key: ReadingKey) -> bool {
         self.offers.find_held(key.into()).is_some()
     }
@@ -152,7 +152,7 @@ impl<'a> Pusher<'a> {
     }
 
     /// Sends the triggers that are due, marks a delivered reading, and returns the next deadline.
-    /// The end of a flash operation calls for a poll too.
+    /// It must also be called after each flash operation.
     #[inline(never)]
     pub(crate) fn poll(
         &mut self,
@@ -184,7 +184,8 @@ impl<'a> Pusher<'a> {
                 Err(end) => return self.cursor = end,
             };
             self.cursor = record.end();
-            // A reading that was held first is in the window already, or has just left it.
+            // A held reading that has been written to flash is in the window already, or has just
+            // been delivered and removed from it.
             let position = Some(record.position());
             let is_offered = self.offers.iter().any(|it| it.position() == position);
             if !is_offered && position != self.last_marked {
@@ -225,7 +226,8 @@ impl<'a> Pusher<'a> {
         });
         let Some((name, number, value_len, quality)) = found else {
             count(&mut cx.counters.torn_records);
-            // A torn record is skipped, but a held reading must not count as safe.
+            // An unreadable record in flash is marked as if it had been delivered. A held reading
+            // is not, or its frame could be acknowledged although the reading is stored nowhere.
             return match offer.location {
                 Location::Ram(_) => self.fail(cx, at),
                 Location::Flash(_) => offer.state = OfferState::Delivered,
@@ -248,19 +250,20 @@ impl<'a> Pusher<'a> {
         };
         let nonce = u32::from_be_bytes(cx.nonce());
         let key = sink_key.map(SinkKey::hmac);
-        let mut line_bytes = FRAMING_LEN;
+        let mut serial_bytes = FRAMING_LEN;
         cx.send(|buffer| {
             let wire = trigger.emit(sink, nonce, key.as_ref().map(|key| key as _), buffer);
-            wire.inspect(|wire| line_bytes += wire.len())
+            wire.inspect(|wire| serial_bytes += wire.len())
         });
         count(&mut cx.counters.triggers);
+        // The first trigger also reserves the time for the reading that the sink will fetch.
         if offer.tries == 0 {
-            offer.size = (line_bytes + WRAPPING_LEN + value_len) as u16;
-            line_bytes += usize::from(offer.size);
+            offer.size = (serial_bytes + WRAPPING_LEN + value_len) as u16;
+            serial_bytes += usize::from(offer.size);
         }
         offer.tries = offer.tries.saturating_add(1);
         offer.due = self.pacing.next_try(cx, offer.tries);
-        self.pacing.reserve_serial_time(cx, line_bytes);
+        self.pacing.reserve_serial_time(cx, serial_bytes);
     }
 
     /// Fails an offer. Its reading goes to the back of the window, so that a reading which the sink

@@ -84,7 +84,8 @@ impl<'a> Faces<'a> {
         from: FaceId,
         wire: &[u8],
     ) -> bool {
-        // Retransmissions that are due go first, so that none is mistaken for this packet.
+        // Retransmissions that are due go first. Otherwise one that is for the proxy would make
+        // `run` return true, as if this packet were for the proxy.
         self.poll(cx, store, identity);
         let is_remote = from != UPSTREAM && is_remote(cx, store, wire);
         self.run(cx, store, identity, |forwarder, now, routes, mut out| {
@@ -141,8 +142,8 @@ impl<'a> Faces<'a> {
         Instant::ZERO + Duration::from_micros(deadline.as_micros()) * cx.settings.time_scale()
     }
 
-    /// Runs `call` on the forwarder, which keeps host time, and sends the packets that it emits.
-    /// Returns whether one of them was for the proxy.
+    /// Runs `call` on the forwarder, and sends the packets that it emits. Returns whether one of
+    /// them was for the proxy. The forwarder's timers run on the clock of the hosts upstream.
     #[inline(never)]
     fn run(
         &mut self,

@@ -33,7 +33,8 @@ enum State {
     Unsent,
     /// The coordinator's queue had no room. The fetch is retried when a frame has been sent.
     Blocked,
-    /// The node is silent, so its Interest gets a slot only if that is still free at this instant.
+    /// The node is silent, so its Interest is not queued before this instant, which is just before
+    /// its slot. Frames for other nodes can take that slot first.
     Postponed(Instant),
     /// The Interest is in this frame of the coordinator's queue.
     Queued(FrameHandle),
@@ -130,7 +131,8 @@ impl Fetches {
         }
     }
 
-    /// Handles a frame's departure from the coordinator's queue, which also makes room there.
+    /// Handles the coordinator's report that a frame has left its queue. That also makes room for
+    /// blocked fetches.
     pub(super) fn handle_sent(
         &mut self,
         cx: &mut Context<'_>,
@@ -231,7 +233,7 @@ impl Fetches {
     /// Queues a fetch's Interest, in the frame of the node's other Interests if it fits.
     fn send(&mut self, cx: &mut Context<'_>, store: &Store<'_>, link: &mut NodeLink, at: usize) {
         let key = self.0[at].key;
-        let companion = self.last_frame(key.owner);
+        let append_to = self.last_frame(key.owner);
         let mut queue = || {
             let peer = Peer {
                 device: store.nodes()[key.owner.index].registered_device()?,
@@ -240,7 +242,7 @@ impl Fetches {
                     .declaration,
             };
             let name = StreamName::of(peer.declaration, key.stream)?.reading_name(key.number);
-            link.send_interest(cx, peer, name.ok()?.as_name(), companion)
+            link.send_interest(cx, peer, name.ok()?.as_name(), append_to)
         };
         self.0[at].state = State::Blocked;
         if let Some(frame) = queue() {

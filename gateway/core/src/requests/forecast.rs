@@ -20,15 +20,17 @@ pub(crate) fn charge_frame(cx: &mut Context<'_>, node: &mut NodeState, len: usiz
     node.set_ledger_full_at(full.min(cx.now + full_refill));
 }
 
-/// Assumes that a node's ledger is empty, after a reply has failed to arrive. The estimate may have
-/// been too high, because a ledger starts empty at a boot and also pays for frames that were lost.
+/// Assumes that a node's ledger has no airtime left, after a reply has failed to arrive. The
+/// estimate may have been too high, because a ledger starts empty at a boot and is also charged for
+/// frames that the gateway did not receive.
 pub(super) fn assume_empty_ledger(cx: &mut Context<'_>, node: &mut NodeState) {
     let (_, full_refill) = cx.mac(|mac| mac.uplink_refill_times(0));
     node.set_ledger_full_at(cx.now + full_refill);
 }
 
-/// Returns when the gateway will be able to serve a reading that the node has at `ready`, and sends
-/// after `ahead` other readings. `load` describes the reading's stream, unless that is `health`.
+/// Returns when the gateway will be able to serve a reading. The node can send the reading from
+/// `ready` on, after `ahead` other readings. `load` describes the reading's stream, unless that is
+/// `health`.
 pub(super) fn arrival(
     cx: &mut Context<'_>,
     node: &NodeState,
@@ -76,12 +78,12 @@ impl ExpectedReply<'_> {
         let slot_after = |after| mac.next_uplink(self.device, after).unwrap_or(after);
         let last_slot = (1..frames).fold(slot_after(ready), |slot, _| slot_after(slot + pause));
 
-        // The node must also have earned the airtime of these frames, and of those ahead of them.
+        // The node's duty limit must also allow these frames, and the frames ahead of them.
         let len = self.load.map_or(0, |load| load.packet_len(profile));
         let (frame_refill, full_refill) = mac.uplink_refill_times(len.min(schedule.max_payload()));
         let per_frame = (self.load).map_or(1, |load| load.readings_per_frame(profile, &schedule));
         let all_frames = frames * (1 + self.ahead).div_ceil(per_frame);
-        let affordable = self.ledger_full_at + frame_refill * all_frames - full_refill;
-        last_slot.max(slot_after(affordable.max(ready))) + schedule.slot()
+        let within_duty_limit = self.ledger_full_at + frame_refill * all_frames - full_refill;
+        last_slot.max(slot_after(within_duty_limit.max(ready))) + schedule.slot()
     }
 }

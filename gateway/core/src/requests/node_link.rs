@@ -32,14 +32,14 @@ pub(super) struct NodeLink {
 }
 
 impl NodeLink {
-    /// Queues an Interest, and returns its frame. The Interest joins the frame `companion` if the
-    /// profile allows that and it fits.
+    /// Queues an Interest, and returns its frame. The Interest is appended to the frame `append_to`
+    /// if the profile allows that and it fits.
     pub(super) fn send_interest(
         &mut self,
         cx: &mut Context<'_>,
         peer: Peer<'_>,
         name: Name<'_>,
-        companion: Option<FrameHandle>,
+        append_to: Option<FrameHandle>,
     ) -> Option<FrameHandle> {
         let profile = &cx.settings.profile;
         let access = profile.mapping.interest_down;
@@ -52,8 +52,8 @@ impl NodeLink {
         match is_broadcast {
             true => self.broadcast(cx, access, packet, None),
             false => {
-                let companion = companion.filter(|_| profile.uses_batches());
-                downlink::queue(cx, peer.device, access, packet, companion)
+                let append_to = append_to.filter(|_| profile.uses_batches());
+                downlink::queue(cx, peer.device, access, packet, append_to)
             }
         }
     }
@@ -75,7 +75,8 @@ impl NodeLink {
             }
             self.broadcast(cx, mapping.data_down, packet, digest)
         } else {
-            // A node that fetches on demand listens in the CAP after its Interest.
+            // If the mapping has no `interest_up`, the Interest came from a node's on-demand fetch.
+            // Such a node listens in the CAP after its Interest.
             let access = (mapping.interest_up).map_or(ChannelAccess::Cap, |_| mapping.data_down);
             downlink::queue(cx, peer.device, access, packet, None)
         };
@@ -102,8 +103,8 @@ impl NodeLink {
     ) -> Option<FrameHandle> {
         let last = self.broadcasts.recent();
         let same_type = last.filter(|(_, last)| last.is_some() == digest.is_some());
-        let companion = same_type.map(|&(frame, _)| frame);
-        let frame = downlink::queue(cx, ShortAddress::BROADCAST, access, packet, companion)?;
+        let append_to = same_type.map(|&(frame, _)| frame);
+        let frame = downlink::queue(cx, ShortAddress::BROADCAST, access, packet, append_to)?;
         self.broadcasts.write((frame, digest));
         Some(frame)
     }

@@ -109,7 +109,8 @@ impl<'a> Proxy<'a> {
         device: ShortAddress,
         interest: &Interest<'_>,
     ) {
-        // Under a mapping in which Interests are the normal uplink traffic, they have no budget.
+        // Interests are charged to the node's request budget, unless the mapping makes them the
+        // normal uplink traffic.
         if cx.settings.profile.mapping.interest_up.is_none()
             && let Some(index) = store.nodes().index_of(device)
             && !store.nodes_mut()[index].try_spend_request(cx.seconds(), None)
@@ -152,7 +153,7 @@ impl<'a> Proxy<'a> {
         }
     }
 
-    /// Handles a frame's departure from the coordinator's queue.
+    /// Handles the coordinator's report that a frame has left its queue.
     pub(crate) fn handle_sent(
         &mut self,
         cx: &mut Context<'_>,
@@ -258,7 +259,8 @@ impl<'a> Proxy<'a> {
                 if let Some(buffer) = buffer.filter(|_| !ask::is_name_only(name)) {
                     match emit_stored_reading(cx, store, identity, location, buffer) {
                         Some(wire) if can_wrap(wire, name) => return Answer::Wrapped(wire),
-                        // The consumer fetches a reading that is too long by its own name.
+                        // The reading is too long to wrap. The consumer gets a WAIT of zero, and
+                        // fetches it by its own name.
                         Some(_) => {}
                         None => return Answer::Refused(Refusal::Gone),
                     }

@@ -89,6 +89,7 @@ impl Resolver<'_, '_> {
         key: ReadingKey,
         interval: Duration,
     ) -> Result<(), Refusal> {
+        // Without a downlink slot, the node cannot be asked for the reading.
         let slot = cx.mac(|mac| mac.allocation_of(device)?.downlink());
         if slot.is_none() && cx.settings.profile.mapping.interest_down == ChannelAccess::Slot {
             return Err(Refusal::Gone);

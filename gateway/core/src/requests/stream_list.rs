@@ -11,8 +11,8 @@ use crate::custody::{GATEWAY_INDEX, Store};
 use crate::limits::MAX_PACKET;
 use crate::settings::Settings;
 
-/// A page ends with the node that takes its entries past this many bytes. Raising it makes a pass
-/// over a large site quicker, but keeps the serial line busy for longer at a time.
+/// A page ends after the first node whose entries bring it above this many bytes. Raising it makes
+/// listing a large site quicker, but keeps the serial line busy for longer at a time.
 const PAGE_LEN: usize = 400;
 
 /// Returns the page that an Interest requests, if its name is that of this gateway's list.

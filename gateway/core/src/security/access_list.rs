@@ -67,13 +67,13 @@ impl StoredAccessList {
         Header::read(&mut Reader::new(self.read(flash, 0, buffer))).ok()
     }
 
-    /// Returns the entries that come before the digests, which list or revoke a device in full.
+    /// Returns the *full entries*, which each describe one device. They come before the digests.
     pub(crate) fn entries<'f>(self, flash: &'f dyn Flash) -> impl Iterator<Item = Entry> + 'f {
         let entries = self.walk(flash, None).map(|(entry, _)| entry);
         entries.take_while(|entry| !matches!(entry, Entry::Digests { .. }))
     }
 
-    /// Returns the entry that lists or revokes the device with this address in full.
+    /// Returns the full entry that lists or revokes the device with this address.
     pub(super) fn find(self, flash: &dyn Flash, address: ExtendedAddress) -> Option<Entry> {
         self.entries(flash)
             .find(|entry| entry.identity().is_some_and(|it| it.address() == address))

@@ -1,4 +1,5 @@
-//! Looks up what the access list allows a node, whether it lists the node in full or by a digest.
+//! Looks up what the access list allows a node. The list has either a full entry for the node, with
+//! its identity and name, or only a digest of those.
 
 use dsme_lora::ExtendedAddress;
 use icn_dsme::{Label, Refusal};
@@ -147,7 +148,7 @@ pub(crate) fn is_signer_revoked(
     })
 }
 
-/// Returns the entry that lists or revokes a device in full.
+/// Returns the full entry that lists or revokes a device.
 fn full_entry(
     cx: &Context<'_>,
     gateway: &GatewayIdentity,

@@ -1,7 +1,8 @@
 //! Writes access lists to flash, in two banks: one holds the list in force, and the other is spare.
 //!
-//! A bank ends in a *seal*, which is erased first and written last. A power cut therefore leaves
-//! either the old list or the new one in force, and never a part of one.
+//! A bank ends in a trailer, which is erased before a new list is written, and is written last to
+//! commit that list. A power cut therefore leaves either the old list or the new one in force, and
+//! never a part of one.
 
 use icn_dsme::bytes::{Reader, Writer};
 use journal::flash::{Flash, FlashOp, PAGE_SIZE};
@@ -11,7 +12,7 @@ use trust::manage::{CHUNK_LEN, Failure};
 use super::access_list::StoredAccessList;
 use crate::flash_layout::{BANK_PAGES, JournalRegion};
 
-/// A seal holds the list's serial number and length, each a `u32`, and 8 bytes of its SHA-256.
+/// A trailer holds the list's serial number and length, each a `u32`, and 8 bytes of its SHA-256.
 const TRAILER_LEN: usize = 16;
 const _: () = assert!(access_list::MAX_LEN + TRAILER_LEN <= (BANK_PAGES * PAGE_SIZE) as usize);
 
@@ -27,19 +28,19 @@ pub(crate) struct AccessListBanks {
     /// The write that the flash has yet to do. There is none while `write_bytes` is empty.
     write_offset: u32,
     write_bytes: heapless::Vec<u8, CHUNK_LEN>,
-    /// The list whose seal is being written.
+    /// The list whose trailer is being written.
     committing: Option<StoredAccessList>,
 }
 
 impl AccessListBanks {
-    /// Finds the banks at the end of the flash region, and the newest sealed list in them.
+    /// Finds the banks at the end of the flash region, and the newest committed list in them.
     pub(crate) fn mount(flash: &dyn Flash) -> Self {
         let first = JournalRegion(flash).pages();
         let pages = [first, first + BANK_PAGES];
-        let sealed = pages.iter().filter_map(|&page| read_committed(flash, page));
+        let committed = pages.iter().filter_map(|&page| read_committed(flash, page));
         Self {
             pages,
-            newest: sealed.max_by_key(|list| list.serial),
+            newest: committed.max_by_key(|list| list.serial),
             written: 0,
             erases: heapless::Deque::new(),
             write_offset: 0,
@@ -48,12 +49,12 @@ impl AccessListBanks {
         }
     }
 
-    /// Returns the newest sealed list. It may have been made for another gateway or site.
+    /// Returns the newest committed list. It may have been made for another gateway or site.
     pub(crate) fn newest(&self) -> Option<StoredAccessList> {
         self.newest
     }
 
-    /// Returns whether the last chunk or seal has yet to be written or verified.
+    /// Returns whether the last chunk or trailer has yet to be written or verified.
     pub(crate) fn is_busy(&self) -> bool {
         self.flash_op().is_some() || self.committing.is_some()
     }
@@ -86,16 +87,16 @@ impl AccessListBanks {
             return Err(Failure::Incomplete);
         }
         let spare = self.spare_bank();
-        let seal_page = (offset == 0).then_some(spare + BANK_PAGES - 1);
+        let trailer_page = (offset == 0).then_some(spare + BANK_PAGES - 1);
         let new_page = (offset.is_multiple_of(PAGE_SIZE)).then_some(spare + offset / PAGE_SIZE);
-        self.erases.extend(seal_page.into_iter().chain(new_page));
+        self.erases.extend(trailer_page.into_iter().chain(new_page));
         let padded = bytes.iter().copied().chain([0xFF; 3]);
         self.write_bytes = padded.take(bytes.len().next_multiple_of(4)).collect();
         (self.write_offset, self.written) = (spare * PAGE_SIZE + offset, end);
         Ok(())
     }
 
-    /// Returns the unsealed list in the spare bank, if it is well formed and has the length and
+    /// Returns the uncommitted list in the spare bank, if it is well formed and has the length and
     /// digest that its sender states.
     pub(crate) fn uncommitted_list(
         &self,
@@ -108,25 +109,27 @@ impl AccessListBanks {
             .filter(|it| len == self.written && it.digest == digest && it.is_well_formed(flash))
     }
 
-    /// Starts to write the seal that makes a draft the newest list. The banks must not be busy.
-    pub(crate) fn commit(&mut self, draft: StoredAccessList) {
-        let mut seal = [0; TRAILER_LEN];
-        let [serial, len] = [draft.serial, draft.len].map(u32::to_le_bytes);
-        Writer::new(&mut seal)
+    /// Starts to write the trailer that makes an uncommitted list the newest. The banks must not be
+    /// busy.
+    pub(crate) fn commit(&mut self, list: StoredAccessList) {
+        let mut trailer = [0; TRAILER_LEN];
+        let [serial, len] = [list.serial, list.len].map(u32::to_le_bytes);
+        Writer::new(&mut trailer)
             .put(&serial)
             .put(&len)
-            .put(&draft.digest[..8]);
-        self.write_offset = trailer_offset(draft.first_page);
-        self.write_bytes = heapless::Vec::from_array(seal);
-        (self.committing, self.written) = (Some(draft), 0);
+            .put(&list.digest[..8]);
+        self.write_offset = trailer_offset(list.first_page);
+        self.write_bytes = heapless::Vec::from_array(trailer);
+        (self.committing, self.written) = (Some(list), 0);
     }
 
-    /// Returns the list whose seal has been written since the last call. If the seal does not read
-    /// back, the old list stays in force, as it would after a restart.
+    /// Returns the list whose trailer has been written since the last call. If the trailer does not
+    /// read back, the old list stays in force, as it would after a restart.
     pub(crate) fn poll_committed(&mut self, flash: &dyn Flash) -> Option<StoredAccessList> {
-        let draft = self.committing.take_if(|_| self.write_bytes.is_empty())?;
-        let sealed = read_committed(flash, draft.first_page).filter(|it| it.serial == draft.serial)?;
-        Some(*self.newest.insert(sealed))
+        let list = self.committing.take_if(|_| self.write_bytes.is_empty())?;
+        let committed =
+            read_committed(flash, list.first_page).filter(|it| it.serial == list.serial)?;
+        Some(*self.newest.insert(committed))
     }
 
     /// Returns the first page of the bank that does not hold the newest list.
@@ -136,11 +139,12 @@ impl AccessListBanks {
     }
 }
 
-/// Returns the list in the bank that starts at `first_page`, if the list matches the bank's seal.
+/// Returns the list in the bank that starts at `first_page`, if the list matches the bank's
+/// trailer.
 fn read_committed(flash: &dyn Flash, first_page: u32) -> Option<StoredAccessList> {
-    let mut seal = [0; TRAILER_LEN];
-    flash.read(trailer_offset(first_page), &mut seal);
-    let reader = &mut Reader::new(&seal);
+    let mut trailer = [0; TRAILER_LEN];
+    flash.read(trailer_offset(first_page), &mut trailer);
+    let reader = &mut Reader::new(&trailer);
     let [serial, len] = [reader.array().ok()?, reader.array().ok()?].map(u32::from_le_bytes);
     StoredAccessList::hash(flash, first_page, serial, len)
         .filter(|list| list.digest.starts_with(reader.rest()))

@@ -1,4 +1,4 @@
-//! Finds nodes in an access list that is too long to name them all.
+//! Finds nodes in the access list of a site that has too many nodes for a full entry each.
 //!
 //! Such a list holds a keyed digest of 5 bytes for each node that does not sign. The digests are
 //! sorted into 256 buckets, by the last byte of the node's address.
@@ -24,7 +24,7 @@ pub(super) struct DigestIndex {
 }
 
 impl DigestIndex {
-    /// Indexes a list's digests. Returns `None` if the list names every node in full.
+    /// Indexes a list's digests. Returns `None` if the list has none.
     pub(super) fn build(
         list: StoredAccessList,
         platform: &dyn Platform,

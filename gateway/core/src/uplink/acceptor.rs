@@ -68,9 +68,9 @@ impl ReadingAcceptor<'_, '_, '_> {
 
     /// Returns the disposition of a reading that need not be stored again, or `None` if it must be.
     fn check_duplicate(&self, sender: &Registration, key: ReadingKey) -> Option<Disposition> {
-        // A stored reading is stored again if the sink lacks it or it was fetched, since its record
-        // may be torn or overwritten. The gaps of a previous declaration are not tracked, so the
-        // sink may lack any of its readings.
+        // A duplicate is stored again if the sink lacks it or the gateway has fetched it, since the
+        // first record may be torn or overwritten. The gaps of a previous declaration are not
+        // tracked, so the sink may lack any of its readings.
         let is_needed =
             sender.is_previous || self.gaps.contains(key) || self.proxy.fetches().contains(key);
         if self.store.has_recently_stored(key) && !is_needed {

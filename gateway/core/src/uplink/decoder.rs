@@ -40,7 +40,7 @@ impl FrameProgress {
 pub(super) struct Decoder<'p, 'm> {
     frame: &'p UplinkFrame,
     progress: &'p mut FrameProgress,
-    /// How many packets and readings this pass has come to.
+    /// How many packets and readings this pass has reached, including those that it has skipped.
     seen: usize,
     store: &'p mut Store<'m>,
     dispatch: Dispatch<'p>,
@@ -97,8 +97,9 @@ impl<'p, 'm> Decoder<'p, 'm> {
         self.decode_packets(cx, Some(sender), batch, number_limit)
     }
 
-    /// Dispatches packets and the readings of a batch. Readings from `number_limit` on are dropped,
-    /// because those numbers of a previous name belong to the name's next board.
+    /// Dispatches packets and the readings of a batch. `number_limit` is set for a previous
+    /// declaration. Readings from that number on are dropped, because those numbers belong to the
+    /// board that took the name afterwards.
     #[inline(never)]
     fn decode_packets(
         &mut self,

@@ -16,7 +16,8 @@ pub(crate) const REASSEMBLY_BUFFERS: usize = 8;
 pub const SLOT_REASSEMBLY_BUFFERS: usize = REASSEMBLY_BUFFERS - 1;
 
 /// An incomplete packet may be evicted once no fragment has come for this many seconds, and also
-/// for this many of its node's slots. Any sooner, and slow nodes would evict each other for ever.
+/// for this many of its node's slots. With a shorter time, slow nodes could keep evicting each
+/// other's packets, and none would be completed.
 const STALE_AFTER_S: u32 = 300;
 const STALE_AFTER_SLOTS: u64 = 4;
 

@@ -6,8 +6,8 @@ use micros::{Duration, Instant};
 use crate::context::Context;
 
 /// Beacons report the backhaul as down once readings have waited this long with none acknowledged.
-/// Lowering it frees the nodes of a revoked gateway sooner, but makes every node pay for a scan
-/// after a shorter outage of the collector.
+/// Lowering it lets nodes leave a revoked gateway sooner, but then a shorter outage of the
+/// collector makes every node spend energy on a scan.
 const STALL_LIMIT: Duration = Duration::from_secs(15 * 60);
 
 /// Detects that the sink has stopped acknowledging readings. This also covers revocation: a gateway

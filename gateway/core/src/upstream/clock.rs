@@ -2,7 +2,8 @@
 //!
 //! The sink reads its clock at some moment between a query and the reply. As in NTP, the gateway
 //! assumes the middle of that round trip, so its error is half the difference between the two
-//! directions' delays. Where delays vary, it keeps the intersection of what all replies allow.
+//! directions' delays. Each reply thus gives a range in which UTC must lie, and the gateway narrows
+//! its estimate by intersecting those ranges.
 
 use icn_dsme::push::{self, TimeReply};
 use micros::{Duration, Instant};
@@ -27,7 +28,8 @@ const MAX_OPEN_QUERIES: usize = 8;
 /// keeps a sample's time right to within a second.
 const MAX_UNCERTAINTY: Duration = Duration::from_millis(500);
 
-/// A slower reply may have been queued in one direction only, so this many must agree.
+/// A reply with more uncertainty may have been delayed in one direction only. Unless their
+/// intersection is precise enough, this many such replies must agree before the time is used.
 const SLOW_REPLIES: u8 = 4;
 
 /// The gateway's clock is assumed to drift by at most one part in this many (50 ppm).
@@ -48,7 +50,7 @@ struct UtcBounds {
 
 impl UtcBounds {
     /// Narrows these bounds by earlier ones. If the two do not overlap, the sink's clock has been
-    /// set, and the earlier bounds are dropped.
+    /// changed, and the earlier bounds are dropped.
     fn intersect(self, earlier: Self) -> Self {
         let passed = (self.at - earlier.at).as_micros();
         let drift = passed / DRIFT_RATIO;
@@ -92,6 +94,7 @@ pub(crate) struct UtcClock {
     next_query: Instant,
     /// The number of queries since the last usable reply.
     failures: u8,
+    /// See [`Self::first_report_number`].
     first_report_number: Option<u32>,
 }
 
@@ -138,7 +141,8 @@ impl UtcClock {
             latest: time.utc.saturating_add(round_trip.as_micros()),
             replies: 1,
         };
-        // A clock that is sped up cannot follow the sink's, so it is set once and then runs freely.
+        // In a simulation that is sped up, the gateway's clock runs faster than the sink's. It is
+        // then set only once.
         let (expires, next_query) = match scale {
             1 => (cx.now + HOLDOVER, cx.now + REFRESH_INTERVAL),
             _ if self.sync.is_some() => return,

@@ -44,17 +44,20 @@ enum Prefix {
 pub(crate) struct RouteAnnouncer {
     /// The commands of this round that await their replies.
     pending: heapless::Vec<(Prefix, Verb), MAX_COMMANDS_PER_ROUND>,
-    /// When the first of the consecutive rounds began in which no command has been completed.
+    /// When the first round since the last completed command was sent.
     unanswered_since: Option<Instant>,
     next_round: Instant,
     /// The number of consecutive rounds that completed no command.
     failures: u8,
     /// The round trip to the forwarder, in host time.
     rtt: RttEstimator,
-    /// The scope that last worked. Only trying shows whether the forwarder treats this face as
-    /// local.
+    /// The scope that last worked. The gateway cannot know whether the forwarder treats this face
+    /// as local, so it tries both `/localhost` and `/localhop`.
     scope: Scope,
+    /// When the site's prefix is next registered.
     site_due: Instant,
+    /// Whether the gateway's own prefix has to be registered, as it is after each registration of
+    /// the site's.
     is_gateway_due: bool,
 }
 
@@ -144,8 +147,12 @@ impl RouteAnnouncer {
         }
         let scope = self.start_round();
         let is_answering = cx.settings.profile.adaptive_timers && self.failures == 0;
-        let batch = if is_answering { MAX_COMMANDS_PER_ROUND } else { 1 };
-        while self.pending.len() < batch
+        let max_commands = if is_answering {
+            MAX_COMMANDS_PER_ROUND
+        } else {
+            1
+        };
+        while self.pending.len() < max_commands
             && let Some((prefix, verb)) = self.next_command(cx.now, store.nodes_mut())
         {
             let Some(name) = name_of(cx, store, prefix) else {
@@ -164,7 +171,7 @@ impl RouteAnnouncer {
             return self.site_due;
         }
         self.unanswered_since.get_or_insert(cx.now);
-        // Both scopes get a quick try before the pauses grow.
+        // The pause grows only with every second failure, since the two scopes are tried in turn.
         let pause = backoff(self.failures / 2, MAX_BACKOFF).max(self.rtt.timeout());
         self.next_round = cx.after_host_time(pause);
         self.next_round

@@ -22,8 +22,8 @@ impl<'a> SinkReply<'a> {
         let sink = settings.sink()?;
         if let Some(query_id) = push::parse_time_name(name, sink) {
             Some(Self::Time { query_id })
-        } else if let Some(log) = NumberingQuery::parse_log_id(name, sink) {
-            Some(Self::Numbers { log_id: log })
+        } else if let Some(log_id) = NumberingQuery::parse_log_id(name, sink) {
+            Some(Self::Numbers { log_id })
         } else {
             trigger_prefix(settings, name).map(|prefix| Self::Acknowledgement { prefix })
         }

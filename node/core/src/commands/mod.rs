@@ -58,7 +58,8 @@ impl CommandHandler {
         self.responder.cancel();
         let (state, validity) = (log.state(), call.validity);
         let history = &state.history;
-        // Release 0.1 stored only its last command, which counts until this image accepts another.
+        // Release 0.1 stored only its last command, and no history. That command is recognised as a
+        // repeat until the history has an entry.
         let legacy = Some(&state.legacy_command).filter(|it| {
             history.is_empty() && it.sequence == call.sequence && it.outcome != Outcome::Other
         });
@@ -85,8 +86,8 @@ impl CommandHandler {
         self.responder.respond(validity, answer);
     }
 
-    /// Handles the notice that the gateway holds a long command for `device`. If that is this node,
-    /// it asks for the command.
+    /// Handles a `CommandPending`, which announces that the gateway holds a call for `device`. If
+    /// that is this node, it requests the call.
     pub(crate) fn handle_command_pending(&mut self, cx: &mut Context<'_>, device: ShortAddress) {
         if cx.mac(|mac| mac.short_address()) == Some(device) {
             self.responder.fetch_command();
@@ -112,6 +113,7 @@ impl CommandHandler {
                 Outcome::Pending
             }
             (SettingsChange::METHOD, Err(_)) => Outcome::BadArgument,
+            // This outcome is what remains in flash if the power fails while the method runs.
             _ => Outcome::Interrupted,
         };
         state.history.push(call.id(), outcome);
@@ -175,7 +177,7 @@ impl CommandHandler {
             return;
         }
         self.phase = Phase::Idle;
-        // A setting that changes nothing needs no new registration.
+        // A `set` that changes nothing needs no new registration, so it is confirmed at once.
         self.handle_registration_result(cx, log, None);
     }
 

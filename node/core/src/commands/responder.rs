@@ -15,11 +15,11 @@ const MAX_ATTEMPTS: u8 = 4;
 enum Content {
     /// The answer to the call with this validity.
     Response(Validity, Return),
-    /// A request for the long command that the gateway has announced.
+    /// A request for the call that the gateway has announced with a `CommandPending`.
     FetchCommand,
 }
 
-/// Whether an outgoing message waits for its time or is in the MAC's queue.
+/// Whether an outgoing message is scheduled for an instant, or is in the MAC's queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Transmission {
     Due(Instant),
@@ -105,7 +105,7 @@ impl Responder {
     }
 
     /// Schedules another attempt, or gives up after [`MAX_ATTEMPTS`]. The pause is random and
-    /// grows, because nodes that were notified together all start together.
+    /// grows, because all nodes that got a `CommandPending` in the same slot send at the same time.
     fn retry_later(&mut self, cx: &mut Context<'_>) {
         self.0.take_if(|it| it.attempts >= MAX_ATTEMPTS);
         if let Some(outgoing) = &mut self.0 {

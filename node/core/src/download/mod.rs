@@ -27,11 +27,13 @@ use crate::{BootRequest, Counters};
 #[derive(Debug)]
 pub(crate) struct Download {
     session: Option<Session>,
-    /// The object that is being downloaded. It outlasts its session, so that another can finish it.
+    /// The object that is being downloaded. It is kept when its session ends, so that a later
+    /// session can complete it.
     transfer: Option<Transfer>,
     /// When an image on trial is given up, unless the node has registered by then.
     trial_ends: Instant,
-    /// Whether this boot followed a power cut. That also ends a trial, even of a good image.
+    /// Whether this boot followed a power cut. A power cut during a trial brings the old image back
+    /// even if the new one is good, so it is reported as `Interrupted` and not as `RolledBack`.
     lost_power: bool,
 }
 
@@ -63,8 +65,8 @@ impl Download {
         }
     }
 
-    /// Forgets the session, since the node may have a new short address. If the running image is on
-    /// trial, it has now passed.
+    /// Drops the session after a registration, since the node may have a new short address. If the
+    /// running image is on trial, registering passes the trial, and the image is kept.
     pub(crate) fn handle_registered(&mut self, cx: &mut Context<'_>) {
         self.session = None;
         if is_on_trial(cx) {

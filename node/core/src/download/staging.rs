@@ -18,7 +18,7 @@ pub(super) const START: u32 = FLASH_PAGES * PAGE_SIZE;
 const REPAIR_RECORD_LEN: u32 = BLOCK_LEN as u32 + WORD_SIZE;
 
 /// The number of pages, at the end of the flash, that describe the object. They hold its
-/// [`identity`], a word that is written once the download must not be resumed, and one word of mark
+/// [`object_id`], a word that is written once the download must not be resumed, and a one-word mark
 /// for each source block.
 const METADATA_PAGES: u32 = 2;
 const OBJECT_ID_LEN: usize = 28;
@@ -31,10 +31,11 @@ const ERASED: [u8; 4] = [0xFF; 4];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Job {
     Idle,
-    /// The pages are being erased, and this many are done. The identity is written after the last.
+    /// The pages are being erased, and this many are done. The object's id is written after the
+    /// last.
     Erase(u32),
     /// `Staging::bytes` is being written at `offset`, and `done` bytes are finished. The mark at
-    /// `then` is written afterwards, if there is one.
+    /// `mark_offset` is written afterwards, if there is one.
     Write {
         offset: u32,
         done: u32,
@@ -52,7 +53,7 @@ pub(super) struct Staging {
     metadata_offset: u32,
     /// How many repair blocks there is room for.
     repair_capacity: u32,
-    /// How many of those places are used, or spoilt by a torn write.
+    /// How many places for repair blocks are used, or spoilt by a torn write.
     repair_count: u32,
     /// How many more blocks each generation needs.
     deficits: [u8; MAX_GENERATIONS],
@@ -100,12 +101,12 @@ impl Staging {
     #[inline(never)]
     pub(super) fn open(flash: &dyn Flash, manifest: Manifest) -> Option<Self> {
         let layout = Layout::for_len(manifest.len);
-        let head = flash.pages().checked_sub(METADATA_PAGES)? * PAGE_SIZE;
-        let room = head.checked_sub(block_offset(layout.blocks))? / REPAIR_RECORD_LEN;
+        let metadata_offset = flash.pages().checked_sub(METADATA_PAGES)? * PAGE_SIZE;
+        let room = metadata_offset.checked_sub(block_offset(layout.blocks))? / REPAIR_RECORD_LEN;
         let mut it = Self {
             manifest,
             layout,
-            metadata_offset: head,
+            metadata_offset,
             repair_capacity: room.min(layout.blocks.into()),
             repair_count: 0,
             deficits: [0; _],
@@ -117,8 +118,10 @@ impl Staging {
             it.deficits[usize::from(generation)] = layout.sources(generation).len() as u8;
         }
         let mut stored = [0; OBJECT_ID_LEN];
-        flash.read(head, &mut stored);
-        if stored == object_id(&manifest) && read_word(flash, head + CLOSED_OFFSET) == ERASED {
+        flash.read(metadata_offset, &mut stored);
+        if stored == object_id(&manifest)
+            && read_word(flash, metadata_offset + CLOSED_OFFSET) == ERASED
+        {
             it.resume(flash);
         }
         (room >= u32::from(layout.blocks) / 4).then_some(it)
@@ -215,12 +218,12 @@ impl Staging {
         self.count_block(index);
     }
 
-    fn write(&mut self, offset: u32, bytes: &[u8], then: Option<u32>) {
+    fn write(&mut self, offset: u32, bytes: &[u8], mark_offset: Option<u32>) {
         self.bytes = heapless::Vec::from_slice(bytes).unwrap_or_default();
         self.job = Job::Write {
             offset,
             done: 0,
-            mark_offset: then,
+            mark_offset,
         };
     }
 
@@ -246,7 +249,8 @@ impl Staging {
     #[inline(never)]
     pub(super) fn decode_missing_block(&mut self, flash: &dyn Flash) -> bool {
         let layout = self.layout;
-        let Some(lost) = (self.complete_before..layout.blocks).find(|&it| !self.has_source(flash, it))
+        let Some(lost) =
+            (self.complete_before..layout.blocks).find(|&it| !self.has_source(flash, it))
         else {
             return false;
         };
@@ -293,8 +297,7 @@ impl Staging {
     pub(super) fn flash_op(&self) -> Option<FlashOp<'_>> {
         match self.job {
             Job::Idle => None,
-            // The old object's identity is erased first, so that a half-erased object is never
-            // resumed.
+            // The old object's id is erased first, so that a half-erased object is never resumed.
             Job::Erase(done) => Some(FlashOp::Erase {
                 page: match done.checked_sub(METADATA_PAGES) {
                     None => self.metadata_offset / PAGE_SIZE + done,
@@ -310,7 +313,8 @@ impl Staging {
     }
 
     pub(super) fn flash_done(&mut self) {
-        let pages = METADATA_PAGES + (self.repair_offset(self.repair_capacity) - START).div_ceil(PAGE_SIZE);
+        let pages =
+            METADATA_PAGES + (self.repair_offset(self.repair_capacity) - START).div_ceil(PAGE_SIZE);
         let written = match self.flash_op() {
             Some(FlashOp::Write { bytes, .. }) => bytes.len() as u32,
             _ => 0,
@@ -322,7 +326,8 @@ impl Staging {
                 *done += written
             }
             &mut Job::Write {
-                mark_offset: Some(mark), ..
+                mark_offset: Some(mark),
+                ..
             } => self.write(mark, &[0; 4], None),
             _ => self.job = Job::Idle,
         }

@@ -22,10 +22,10 @@ enum Step {
     Receiving,
     /// The image is complete, and no bitmap has allowed this node to install it yet.
     Staged,
-    /// The image may be installed. Each node waits a random time, since all have to join again
-    /// after their restart.
+    /// The image may be installed, and the node restarts at `until`. That time is random, so that
+    /// the nodes do not all join again at once.
     Waiting { until: Instant, has_reported: bool },
-    /// The staging pages are being closed. The transfer then ends in this state.
+    /// The download is being marked as closed in flash. Its outcome is then this state.
     Closing(State),
     /// The outcome is being written to flash, and the node then restarts into the new image.
     Restarting,
@@ -110,7 +110,8 @@ impl Transfer {
         let manifest = &staging.manifest.clone();
         match self.step {
             _ if !staging.is_idle() => {}
-            Step::Receiving if staging.missing().0 > 0 || staging.decode_missing_block(cx.platform) => {}
+            Step::Receiving
+                if staging.missing().0 > 0 || staging.decode_missing_block(cx.platform) => {}
             Step::Receiving if !staging.matches_manifest(cx.platform) => {
                 staging.close();
                 self.step = Step::Closing(State::Damaged);

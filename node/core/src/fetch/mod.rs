@@ -187,8 +187,8 @@ impl Fetcher {
             return Instant::NEVER;
         };
         if is_registered && pending.due.take_if(|due| *due <= cx.now).is_some() {
-            // Forged Data can name a certificate that does not exist, so stop asking for it in the
-            // end.
+            // Forged Data can name a certificate that does not exist. So once the back-off has
+            // reached its maximum, the node gives the certificate up and requests the Data again.
             (pending.certificate).take_if(|_| pending.pause == MAX_PAUSE);
             if pending.form == InterestForm::Ask(None) {
                 pending.form = InterestForm::Ask(Some(cx.platform.random() % UNIQUE_LIMIT));

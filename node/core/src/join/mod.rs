@@ -44,8 +44,8 @@ enum State {
     Detached,
     /// The MAC is associated, and the handshake is under way.
     Authenticating {
-        /// Whether a message from the gateway has failed verification. The node then leaves in
-        /// place of its next attempt, unless a valid message comes first.
+        /// Whether a message from the gateway has failed verification. When the next attempt is
+        /// due, the node then leaves the gateway instead, unless a valid message has arrived first.
         has_failed: bool,
     },
     /// The link is ready, and the registration has not been granted yet.
@@ -217,13 +217,14 @@ impl Membership {
         } else if status == TxStatus::Unacknowledged {
             self.unacknowledged = self.unacknowledged.saturating_add(1);
             if self.unacknowledged >= MAX_UNACKNOWLEDGED {
-                self.request = RequestState::Due(self.deadline().min(granted + MIN_RECHECK_INTERVAL));
+                self.request =
+                    RequestState::Due(self.deadline().min(granted + MIN_RECHECK_INTERVAL));
             }
         }
     }
 
-    /// Handles a registration reply. If the node has just become registered, returns the number at
-    /// which a blank log starts its readings.
+    /// Handles a registration reply. If the node has just become registered, returns the first
+    /// reading number, which only a blank node uses.
     pub(crate) fn handle_reply(
         &mut self,
         cx: &mut Context<'_>,
@@ -234,6 +235,7 @@ impl Membership {
         if let Some(notice) = reply.as_ref().ok().and_then(|it| it.epoch_notice.as_ref()) {
             site_epoch::handle_notice(cx, log, notice, counters);
         }
+        // If no request is outstanding, the reply is a duplicate or unsolicited.
         if self.attempts == 0 {
             return None;
         }
@@ -257,13 +259,13 @@ impl Membership {
             *cx.signing_key_id = key.map(|key| key.identity().key_id());
         }
         let is_new = !self.is_registered();
-        let refresh = renewal_interval(grant.lifetime);
+        let renewal = renewal_interval(grant.lifetime);
         *self = Self {
             state: State::Registered {
                 lifetime: grant.lifetime,
                 granted: cx.now,
             },
-            request: RequestState::Due(cx.now + refresh + cx.random_delay(refresh / 8)),
+            request: RequestState::Due(cx.now + renewal + cx.random_delay(renewal / 8)),
             ..Self::DETACHED
         };
         is_new.then_some(grant.first_number)
@@ -321,8 +323,9 @@ impl Membership {
 
 /// Returns how long after a renewal the node registers again.
 ///
-/// With the default lifetime this is a little over the hour between health reports, which then make
-/// the request unnecessary. It is early enough that one whole series of attempts may fail.
+/// With the default lifetime this is a little over an hour. A health report is sent every hour and
+/// also renews the registration, so the request is seldom needed. The interval is short enough that
+/// one whole series of attempts can fail before the registration expires.
 fn renewal_interval(lifetime: Duration) -> Duration {
     (lifetime * 2 / 5).max(PAUSE_AFTER_SILENCE)
 }

@@ -34,8 +34,8 @@ pub struct Status {
     pub registered: bool,
     /// Why a gateway last refused the node, unless one has accepted it since.
     pub refusal: Option<Refusal>,
-    /// How many times the node has started. In a restart loop, starts that log nothing stop being
-    /// counted.
+    /// How many times the node has started. During a restart loop, only the first few starts that
+    /// log nothing are counted.
     pub boot: u32,
     /// How many readings no gateway has acknowledged, including those of previous names and
     /// formats.

@@ -55,12 +55,12 @@ impl Parts {
         self.counters.overwritten = self.counters.overwritten.saturating_add(overwritten);
     }
 
-    /// Ends a repair that has been sent. If the log had none of its readings, a health report tells
-    /// the collector to stop asking.
+    /// Ends a resend that is complete. If the log had none of the requested readings, a health
+    /// report tells the collector to stop asking.
     fn finish_resend(&mut self, cx: &Context<'_>) {
-        if let Some(repair) = self.outbox.take_finished_resend(cx.platform, &self.log) {
+        if let Some(resend) = self.outbox.take_finished_resend(cx.platform, &self.log) {
             count(&mut self.counters.repairs);
-            if let Some(absent) = repair.absent() {
+            if let Some(absent) = resend.absent() {
                 self.recorder.report_absent(&self.log, absent);
             }
         }

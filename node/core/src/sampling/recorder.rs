@@ -18,8 +18,8 @@ use crate::{Counters, Event};
 const MAX_WAITING_REPORTS: usize = 4;
 const REPORT_DELAY: Duration = Duration::from_secs(600);
 
-/// Without custody, the backlog stands in for a MAC queue in RAM of this many readings. A reading
-/// that does not fit is logged but never pushed.
+/// Without custody, the backlog imitates a MAC queue in RAM that holds this many readings. A
+/// reading that does not fit is logged but never pushed.
 const MAX_QUEUE_WITHOUT_CUSTODY: u32 = 16;
 
 /// Timestamps and logs readings, and decides when a health report is due.
@@ -54,7 +54,7 @@ impl Recorder {
         let due = match (reports.take(MAX_WAITING_REPORTS).count(), is_first) {
             (MAX_WAITING_REPORTS, true) => cx.now + REPORT_DELAY,
             (0, _) | (_, true) => Instant::ZERO,
-            // An unsent report is enough. More would only take slots from readings.
+            // A report is already waiting to be sent. Another would only take a slot from readings.
             _ => return,
         };
         self.report_due = self.report_due.min(due);
@@ -62,7 +62,8 @@ impl Recorder {
 
     /// Schedules a report which tells the collector that the log does not have these readings.
     pub(crate) fn report_absent(&mut self, log: &Log, (stream, numbers): (StreamId, Range<u32>)) {
-        // Lower numbers belong to a previous format, whose readings the log may still have.
+        // Numbers below the stream's first belong to a previous format. The log may still have
+        // those readings, so they are not reported as absent.
         let first = log.numbering(stream).first;
         self.absent = Some((stream, numbers.start.max(first)..numbers.end.max(first)));
         self.report_due = Instant::ZERO;
@@ -80,8 +81,8 @@ impl Recorder {
         }
     }
 
-    /// Samples a stream and starts to log the value. Returns false if the sample failed. The log
-    /// must be ready.
+    /// Samples a stream and starts to log the value. Returns false if the sample failed.
+    /// [`Log::can_append`] must be true.
     #[inline(never)]
     pub(crate) fn sample(
         &mut self,
@@ -115,7 +116,7 @@ impl Recorder {
         true
     }
 
-    /// Starts to log a health report. The log must be ready.
+    /// Starts to log a health report. [`Log::can_append`] must be true.
     pub(crate) fn report(&mut self, cx: &mut Context<'_>, log: &mut Log, counters: &Counters) {
         (self.lacks_utc, self.report_due) = (false, cx.now + HEALTH_REPORT_INTERVAL);
         let absent = self.absent.take();
@@ -123,8 +124,8 @@ impl Recorder {
     }
 
     /// Starts to log the report that closes the open previous declaration, and returns its number.
-    /// The report stays out of the backlog, since it must be sent under that declaration. The log
-    /// must be ready.
+    /// The report stays out of the backlog, since it must be sent under that declaration.
+    /// [`Log::can_append`] must be true.
     pub(crate) fn report_previous(
         &mut self,
         cx: &mut Context<'_>,

@@ -78,17 +78,20 @@ impl LogScanner<'_> {
         state.boot = state.boot.saturating_add(1);
         state.update_first_unused_number();
         let page = record.map(|record| record.position().page());
-        let saved = (page.filter(|_| declared.is_some())).map(|page| (page, state.digest()));
+        let checkpoint = (page.filter(|_| declared.is_some())).map(|page| (page, state.digest()));
 
         let has_the_name = |state: &Checkpoint, declared: &Option<Declaration>| match declared {
             Some(it) => (&it.site, &it.node) == (&declaration.site, &declaration.node),
             None => state.name_hash == declaration.names_hash(),
         };
         if record.is_none() || !has_the_name(state, &declared) {
-            // Only the numbering belongs to a name. The other fields belong to the board.
+            // The node has a new name, or an earlier one again. Only the numbering depends on the
+            // name, so that is taken from the name's last checkpoint, if it has one. The other
+            // fields stay as they are.
             let named = &mut Checkpoint::default();
-            let horizon = self.ignore_before_with(named, &mut declared);
-            if let Some(record) = self.last_checkpoint(horizon, named, &mut declared, &has_the_name)
+            let ignore_before = self.ignore_before_with(named, &mut declared);
+            if let Some(record) =
+                self.last_checkpoint(ignore_before, named, &mut declared, &has_the_name)
             {
                 self.recover_next_numbers(&mut named.streams, record.end(), self.journal.end());
                 named.update_first_unused_number();
@@ -97,12 +100,13 @@ impl LogScanner<'_> {
             }
             (state.name_hash, state.log_id, state.name_start) =
                 (declaration.names_hash(), named.log_id, named.name_start);
-            (state.is_numbered, state.first_unused_number) = (named.is_numbered, named.first_unused_number);
+            (state.is_numbered, state.first_unused_number) =
+                (named.is_numbered, named.first_unused_number);
             state.streams = named.streams;
         }
         self.assign_streams(state, declaration, declared.as_ref());
         Recovered {
-            checkpoint: saved,
+            checkpoint,
             boot_records,
         }
     }
@@ -153,8 +157,8 @@ impl LogScanner<'_> {
         self.recover_next_numbers(&mut streams, last.end(), until);
         let mut has_readings = false;
         for (index, stream) in streams.iter_mut().enumerate() {
-            let is_wanted = |it: &Numbering| (it.tag, it.first) == (stream.tag, stream.first);
-            if !current.streams.iter().any(is_wanted) {
+            let is_same = |it: &Numbering| (it.tag, it.first) == (stream.tag, stream.first);
+            if !current.streams.iter().any(is_same) {
                 has_readings |= stream.first < stream.next;
             } else if index != StreamId::HEALTH.index() {
                 *stream = Numbering::default();
@@ -170,7 +174,8 @@ impl LogScanner<'_> {
         })
     }
 
-    /// Returns the position before which records cannot be attributed to a name.
+    /// Returns the position before which records are ignored, because they cannot be attributed to
+    /// a name.
     ///
     /// Release 0.1 reused the same tags for each new name, so its records from before its last
     /// rename look like later ones.
@@ -179,8 +184,12 @@ impl LogScanner<'_> {
         self.ignore_before_with(&mut Checkpoint::default(), &mut None)
     }
 
-    /// Like [`Self::horizon`], but reads into the caller's scratch space to save stack.
-    fn ignore_before_with(self, state: &mut Checkpoint, declared: &mut Option<Declaration>) -> Position {
+    /// Like [`Self::ignore_before`], but reads into the caller's scratch space to save stack.
+    fn ignore_before_with(
+        self,
+        state: &mut Checkpoint,
+        declared: &mut Option<Declaration>,
+    ) -> Position {
         let starts = self.checkpoints(Position::START).filter_map(|record| {
             (self.read_checkpoint(record, state, declared) && declared.is_none())
                 .then_some(state.name_start)

@@ -9,7 +9,7 @@ use journal::Position;
 use crate::Platform;
 use crate::storage::{Log, ReadingRecord, Scope};
 
-/// Which readings a repair sends.
+/// Which readings a [`ReadingCursor`] visits.
 #[derive(Clone, Debug)]
 pub(super) enum Selection {
     /// A range of one stream's readings, whether or not they were delivered before.
@@ -39,20 +39,20 @@ impl ReadingCursor {
         scope: Scope,
         selection: Selection,
     ) -> Self {
-        let mut repair = Self {
+        let mut cursor = Self {
             scope,
             selection,
             position: Position::from_bits(u32::MAX),
             last: Position::START,
             has_found_any: false,
         };
-        for found in log.readings(platform, scope, Position::START..repair.position) {
-            if repair.selects(platform, log, &found) {
-                repair.last = found.record.position();
-                repair.position = repair.position.min(repair.last);
+        for found in log.readings(platform, scope, Position::START..cursor.position) {
+            if cursor.selects(platform, log, &found) {
+                cursor.last = found.record.position();
+                cursor.position = cursor.position.min(cursor.last);
             }
         }
-        repair
+        cursor
     }
 
     /// Iterates over the readings that remain to be sent.

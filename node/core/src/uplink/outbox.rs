@@ -11,8 +11,8 @@ use heapless::Vec;
 use icn_dsme::{MAX_BATCH_READINGS, MAX_PACKET, Profile, StreamId, fragment};
 use micros::{Instant, count};
 
-use super::packing::{Item, Packed, Source, encode_packet, pack};
 use super::cursor::{ReadingCursor, Selection};
+use super::packing::{Item, Packed, Source, encode_packet, pack};
 use crate::context::Context;
 use crate::storage::{Log, ReadingRecord, Scope};
 use crate::{Counters, Platform};
@@ -95,11 +95,13 @@ impl Outbox {
         numbers: Range<u32>,
     ) {
         let selection = Selection::Numbers(id, numbers);
-        (self.resend).get_or_insert_with(|| ReadingCursor::new(platform, log, Scope::Current, selection));
+        (self.resend)
+            .get_or_insert_with(|| ReadingCursor::new(platform, log, Scope::Current, selection));
         self.wake();
     }
 
-    /// Removes and returns the repair, once it has nothing left to send or in flight.
+    /// Removes and returns the cursor of the resend, once none of its readings is left to send or
+    /// in flight.
     pub(crate) fn take_finished_resend(
         &mut self,
         platform: &dyn Platform,
@@ -107,16 +109,16 @@ impl Outbox {
     ) -> Option<ReadingCursor> {
         let is_in_flight = self.in_flight().any(|item| item.source == Source::Resend);
         self.resend
-            .take_if(|repair| !is_in_flight && repair.remaining(platform, log).next().is_none())
+            .take_if(|cursor| !is_in_flight && cursor.remaining(platform, log).next().is_none())
     }
 
     /// Starts to send readings of the previous declaration that the log has open.
-    pub(super) fn send_previous(&mut self, repair: ReadingCursor) {
-        self.previous = Some(repair);
+    pub(super) fn send_previous(&mut self, cursor: ReadingCursor) {
+        self.previous = Some(cursor);
         self.wake();
     }
 
-    /// Like [`Self::take_finished_repair`], for the readings of a previous declaration.
+    /// Like [`Self::take_finished_resend`], for the readings of a previous declaration.
     pub(super) fn take_finished_previous(
         &mut self,
         platform: &dyn Platform,
@@ -222,8 +224,8 @@ impl Outbox {
         }
         let mapping = cx.profile.mapping;
         let uses_slots = mapping.indication.unwrap_or(mapping.data_up) == ChannelAccess::Slot;
-        // A reply that uses another kind of channel access than indications neither waits for a
-        // queued indication nor displaces it.
+        // If the mapping sends Indications and readings with different kinds of channel access, a
+        // requested reading neither waits for a queued Indication nor cancels it.
         let replies_go_separately = mapping.indication.is_some_and(|way| way != mapping.data_up);
         let queued = self.frames.iter().rposition(|it| it.handle.is_some());
         if let Some(index) = queued.filter(|_| !replies_go_separately || self.replies.is_empty()) {
@@ -241,7 +243,8 @@ impl Outbox {
         let candidates = self.candidates(cx.platform, log);
         let taken = self.send_frame(cx, log, &candidates, counters);
         if uses_slots && taken > 0 && (taken < candidates.len() || candidates.is_full()) {
-            // The MAC reports a frame only at the next beacon, so check again right after its slot.
+            // More readings are waiting. The MAC reports this frame's outcome only at the next
+            // beacon, so the outbox checks again right after the frame's slot.
             let now = cx.now;
             let end = cx.mac(|mac| Some(mac.next_uplink(now)? + mac.schedule()?.slot()));
             self.due = self.due.or(end);
@@ -254,17 +257,17 @@ impl Outbox {
         let backlog = log
             .unsent(platform)
             .map(|it| Item::new(it, Source::Backlog));
-        let [previous, repair] = [
+        let [previous, resend] = [
             (&self.previous, Source::Previous),
             (&self.resend, Source::Resend),
         ]
-        .map(|(repair, source)| {
-            let rest = repair
+        .map(|(cursor, source)| {
+            let rest = cursor
                 .iter()
-                .flat_map(|repair| repair.remaining(platform, log));
+                .flat_map(|cursor| cursor.remaining(platform, log));
             rest.map(move |found| Item::new(found, source))
         });
-        for next in previous.chain(backlog).chain(repair) {
+        for next in previous.chain(backlog).chain(resend) {
             let same = |other: &Item| other.position == next.position;
             if !self.in_flight().chain(&items).any(same) && items.push(next).is_err() {
                 break;
@@ -345,14 +348,16 @@ impl Outbox {
         let _ = self.frames.push(PendingFrame { handle, items });
     }
 
-    /// Removes readings that are now in flight from the reply queue, and advances the repairs past
+    /// Removes readings that are now in flight from the reply queue, and advances the cursors past
     /// them.
     fn dequeue(&mut self, platform: &dyn Platform, log: &Log, items: &[Item], are_intact: bool) {
         for item in items {
             self.replies.retain(|reply| reply != item);
-            if let Some(repair) = self.cursor_of(item) {
-                repair.position = log.end_of(platform, item.position).unwrap_or(repair.position);
-                repair.has_found_any |= are_intact;
+            if let Some(cursor) = self.cursor_of(item) {
+                cursor.position = log
+                    .end_of(platform, item.position)
+                    .unwrap_or(cursor.position);
+                cursor.has_found_any |= are_intact;
             }
         }
     }
@@ -360,15 +365,15 @@ impl Outbox {
     /// Removes the frame with this index, and returns its readings to their queues.
     fn requeue(&mut self, index: usize) {
         for item in self.frames.remove(index).items.iter().rev() {
-            if let Some(repair) = self.cursor_of(item) {
-                repair.position = repair.position.min(item.position);
+            if let Some(cursor) = self.cursor_of(item) {
+                cursor.position = cursor.position.min(item.position);
             } else if item.source == Source::Reply && !self.replies.contains(item) {
                 let _ = self.replies.insert(0, *item);
             }
         }
     }
 
-    /// Returns the repair that a reading came from, if any.
+    /// Returns the cursor that a reading came from, if any.
     fn cursor_of(&mut self, item: &Item) -> Option<&mut ReadingCursor> {
         match item.source {
             Source::Resend => self.resend.as_mut(),

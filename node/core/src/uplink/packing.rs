@@ -124,7 +124,8 @@ pub(super) fn pack(cx: &mut Context<'_>, log: &Log, items: &[Item]) -> Packed {
     let mut taken = 0;
     for item in items.iter().take_while(|item| item.scope() == scope) {
         let entry = log.read(cx.platform, (scope, item.position), record);
-        match (entry, cx.profile.mapping.indication.filter(|_| EXPERIMENTS_ENABLED)) {
+        let indication = cx.profile.mapping.indication;
+        match (entry, indication.filter(|_| EXPERIMENTS_ENABLED)) {
             (Some(entry), Some(access)) if is_pushed(cx, item, &entry) => {
                 if taken > 0 {
                     break;
@@ -187,6 +188,8 @@ pub(super) fn encode_packet<'b>(
             .push(cx, &mut batch, entry)
             .then(|| batch.finish().ok())?;
     }
+    // Without the `variants` feature, every profile that has no batches builds the same Data as the
+    // paper's. A constant lets the compiler drop the code for the others.
     let (profile, contexts) = match EXPERIMENTS_ENABLED {
         true => (cx.profile, cx.compression_contexts()),
         false => (&Profile::PAPER, None),

@@ -14,8 +14,8 @@ use icn_dsme::{Declaration, Error, StreamId};
 use journal::Position;
 use micros::{Duration, Instant, count};
 
-use super::outbox::Outbox;
 use super::cursor::{ReadingCursor, Selection};
+use super::outbox::Outbox;
 use crate::Counters;
 use crate::context::Context;
 use crate::sampling::Recorder;
@@ -84,8 +84,8 @@ pub(crate) struct PreviousDelivery {
 }
 
 impl PreviousDelivery {
-    /// Declares again at once after a registration, since the gateway may be a different one, with
-    /// a different answer.
+    /// Sends the open declaration again at once after a registration, since the node may now have
+    /// another gateway, whose answer may differ.
     pub(crate) fn handle_registered(&mut self, now: Instant) {
         self.registered_at = now;
         if self.due != Instant::NEVER {
@@ -96,8 +96,8 @@ impl PreviousDelivery {
         }
     }
 
-    /// Advances the delivery as far as it can go. Returns the next deadline; it must also be called
-    /// after each flash operation and each sent frame. The node must be registered.
+    /// Advances the delivery as far as it can go, and returns the next deadline. It must also be
+    /// called after each flash operation and each sent frame. The node must be registered.
     #[inline(never)]
     pub(crate) fn poll(
         &mut self,
@@ -120,7 +120,7 @@ impl PreviousDelivery {
             delivery.phase = match &delivery.phase {
                 Phase::Sending => match outbox.take_finished_previous(cx.platform, log) {
                     Some(_) if !delivery.has_sink => Phase::Confirmed,
-                    Some(repair) => Phase::ReportDue(repair.absent()),
+                    Some(cursor) => Phase::ReportDue(cursor.absent()),
                     None => break,
                 },
                 Phase::ReportDue(absent) if log.can_append() => {
@@ -131,7 +131,12 @@ impl PreviousDelivery {
                 }
                 &Phase::Logging(number) if !log.is_appending() => {
                     let report = Selection::Numbers(StreamId::HEALTH, number..number + 1);
-                    outbox.send_previous(ReadingCursor::new(cx.platform, log, Scope::Previous, report));
+                    outbox.send_previous(ReadingCursor::new(
+                        cx.platform,
+                        log,
+                        Scope::Previous,
+                        report,
+                    ));
                     Phase::Reporting
                 }
                 Phase::Reporting if outbox.take_finished_previous(cx.platform, log).is_some() => {
@@ -201,7 +206,12 @@ impl PreviousDelivery {
                 } else {
                     count(&mut counters.repairs);
                     let wanted = Selection::Numbers(stream, numbers);
-                    outbox.send_previous(ReadingCursor::new(cx.platform, log, Scope::Previous, wanted));
+                    outbox.send_previous(ReadingCursor::new(
+                        cx.platform,
+                        log,
+                        Scope::Previous,
+                        wanted,
+                    ));
                     delivery.phase = Phase::Sending;
                 }
             }

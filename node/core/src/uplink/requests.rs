@@ -42,7 +42,8 @@ impl RequestQueue {
             let found = match number.checked_sub(log.numbering(stream).next) {
                 None => log.find(cx.platform, stream, number).ok_or(Refusal::Gone),
                 // The numbers in between are sampled too, so that under custody a gap always means
-                // a loss.
+                // a loss. Only without custody can a request be `PULL_WINDOW` or more ahead, and
+                // those numbers are skipped.
                 Some(ahead) if is_pull && ahead < cx.profile.pull_window() => {
                     if ahead >= PULL_WINDOW {
                         log.skip_to(stream, number);

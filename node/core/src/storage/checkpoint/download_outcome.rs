@@ -37,10 +37,10 @@ impl DownloadOutcome {
         self.last_file.file
     }
 
-    /// Whether this object has already been dealt with in this session.
+    /// Whether this object already has an outcome in this session.
     ///
-    /// A file that was refused for its version gets a second chance, if its manifest now names the
-    /// stored file as the one to replace.
+    /// A file that was refused as `Older` is considered again if its manifest now names the stored
+    /// file as the one to replace.
     pub(crate) fn is_final_for(&self, session: u16, manifest: &Manifest) -> bool {
         let replaces = Some(self.last_file.file.id);
         let is_replacement =
@@ -75,8 +75,9 @@ impl DownloadOutcome {
 
     fn accept_file(&mut self, manifest: &Manifest) {
         let (version, [a, b, c, d, ..]) = (manifest.version, manifest.signature.0);
-        // A replacement takes its id from its signature. That covers the previous file's id, so no
-        // id recurs, and an old replacement manifest cannot be replayed.
+        // A file whose version is not higher than all earlier ones is a replacement, and takes its
+        // id from its signature. The signature covers the replaced file's id, so no id recurs, and
+        // an old replacement manifest cannot be replayed.
         let id = match version > self.file_version {
             true => version,
             false => u32::from_be_bytes([a, b, c, d]),

@@ -41,9 +41,9 @@ mod field {
 /// The reading numbers that one stream has used, which are all of `first..next`.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Numbering {
-    /// The tag in each of the stream's records. It stands for one node name, stream name and
-    /// format, so that a value is never sent under others than it was logged with. Zero marks an
-    /// unused entry.
+    /// The tag in each of the stream's records. It stands for one combination of node name, stream
+    /// name and format, so that a value is always sent with the combination that it was logged
+    /// with. Zero marks an unused entry.
     pub tag: u16,
     /// The number of the stream's first reading.
     pub first: u32,
@@ -64,8 +64,8 @@ pub(crate) struct Checkpoint {
     pub boot: u32,
     /// Whether a gateway has assigned the first reading number. Nothing is sampled before that.
     pub is_numbered: bool,
-    /// A number that no stream's readings have reached, including streams that have been removed. A
-    /// new stream starts here.
+    /// The number at which a new stream starts. It is raised at each boot to be above every reading
+    /// of this name, including those of streams that have been removed.
     pub first_unused_number: u32,
     /// The numbering of each stream, indexed by [`StreamId`].
     pub streams: [Numbering; StreamId::COUNT],
@@ -103,9 +103,10 @@ impl Checkpoint {
         + 3
         + CommandHistory::MAX_LEN;
 
-    /// Raises `ceiling` to the highest `next` of any stream.
+    /// Raises `first_unused_number` to the highest `next` of any stream.
     pub(crate) fn update_first_unused_number(&mut self) {
-        self.first_unused_number = (self.streams.iter()).fold(self.first_unused_number, |top, it| top.max(it.next));
+        self.first_unused_number =
+            (self.streams.iter()).fold(self.first_unused_number, |top, it| top.max(it.next));
     }
 
     /// Returns the FNV-1a hash of the encoded fields, which shows whether a boot has changed any of
@@ -141,8 +142,14 @@ impl Checkpoint {
     /// Encodes the checkpoint. The declaration is passed in, since the running node holds it
     /// elsewhere.
     pub(crate) fn write(&self, declaration: Option<&Declaration>, writer: &mut Writer<'_>) {
-        let since = self.name_start.to_bits();
-        for number in [self.name_hash, self.log_id, since, self.boot, self.first_unused_number] {
+        let name_start = self.name_start.to_bits();
+        for number in [
+            self.name_hash,
+            self.log_id,
+            name_start,
+            self.boot,
+            self.first_unused_number,
+        ] {
             writer.number(number);
         }
         writer.byte(self.is_numbered.into());

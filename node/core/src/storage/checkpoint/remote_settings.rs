@@ -63,9 +63,10 @@ impl RemoteSettings {
 
     /// Applies the remote settings to the declaration at boot, and returns the local values.
     ///
-    /// They are dropped first if the local settings have changed. Local settings that equal the
-    /// accepted changes do not count as changed: the platform has only stored its own copy of
-    /// those, and a later command must still take effect.
+    /// The remote settings are dropped first if the local settings have changed. There is one
+    /// exception: new local settings that already include the accepted changes. The platform has
+    /// then only saved those changes in its own configuration, and a later command must still take
+    /// effect.
     pub(crate) fn apply_at_boot(&mut self, declaration: &mut Declaration) -> LocalSettings {
         let local = LocalSettings::of(declaration);
         let local_hash = local.hash();

@@ -51,7 +51,8 @@ impl Log {
         &'a self,
         platform: &'a dyn Platform,
     ) -> impl Iterator<Item = ReadingRecord> {
-        let records = (self.journal).records(platform, self.backlog.from.max(self.state.name_start));
+        let records =
+            (self.journal).records(platform, self.backlog.from.max(self.state.name_start));
         let unmarked = records.filter(|record| !record.is_marked(platform));
         unmarked.filter_map(|record| self.as_current_reading(platform, record))
     }
@@ -72,15 +73,17 @@ impl Log {
             return true;
         };
         if self.journal.is_unmarkable(position) {
-            // Move the backlog's start past the reading, or it would be sent for ever. That is
-            // possible only once no older reading waits; until then it is sent again.
+            // The mark cannot be written, so the reading would be sent for ever. Moving the
+            // backlog's start past it prevents that, but is possible only once no older reading is
+            // unsent. Until then the reading is sent again.
             if self.unsent(platform).next().map(|first| first.record) == Some(record) {
                 self.backlog.from = record.end();
             }
             return true;
         }
         if self.journal.mark(platform, position) {
-            if self.as_current_reading(platform, record).is_some() && position >= self.backlog.from {
+            if self.as_current_reading(platform, record).is_some() && position >= self.backlog.from
+            {
                 self.backlog.count = self.backlog.count.saturating_sub(1);
             } else if self.is_previous_backlog(platform, record) {
                 self.previous_backlog.count = self.previous_backlog.count.saturating_sub(1);

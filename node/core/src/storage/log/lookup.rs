@@ -12,7 +12,7 @@ use crate::Platform;
 use crate::storage::checkpoint::Numbering;
 use crate::storage::record::{KEY_LEN, READING, split_key};
 
-/// Selects whose streams an operation refers to.
+/// Selects the declaration whose streams an operation refers to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Scope {
     /// The declaration that the node is running with.
@@ -124,8 +124,9 @@ impl Log {
         })
     }
 
-    /// Recognises a reading of a current stream. For speed, the checksum is used only if the tag is
-    /// unknown, since one bit of it may be bad.
+    /// Decodes a record's key, if the record is a reading of a current stream. For speed, the
+    /// checksum is verified only if the tag is unknown, in case the tag has a bad bit that can be
+    /// corrected.
     pub(super) fn as_current_reading(
         &self,
         platform: &dyn Platform,
@@ -143,9 +144,9 @@ impl Log {
         record: Record,
         key: [u8; KEY_LEN],
     ) -> Option<ReadingRecord> {
-        let ((streams, since), (tag, number)) = (self.streams(scope), split_key(key));
+        let ((streams, name_start), (tag, number)) = (self.streams(scope), split_key(key));
         let index = streams.iter().position(|it| it.tag == tag && tag != 0)?;
-        (record.kind() == READING && record.position() >= since).then_some(ReadingRecord {
+        (record.kind() == READING && record.position() >= name_start).then_some(ReadingRecord {
             record,
             stream: StreamId::from_bits(index as u8),
             number,

@@ -61,8 +61,8 @@ pub(crate) struct Log {
     state: Checkpoint,
     /// The page that holds the latest checkpoint, or `None` if the state has changed since.
     checkpoint_page: Option<u32>,
-    /// The page and digest of the last boot's checkpoint, until the first poll has compared the
-    /// state with it.
+    /// The page and digest of the last boot's checkpoint. The first poll compares the digest with
+    /// the current state's, to decide whether a new checkpoint is needed.
     last_boot_checkpoint: Option<(u32, u32)>,
     /// Whether this boot still has to write a boot record, if it writes no checkpoint.
     wants_boot_record: bool,
@@ -92,7 +92,10 @@ impl Log {
         let mut state = Checkpoint::default();
         let recovered = scanner.recover(&mut state, declaration, fresh_id);
         let (backlog_from, previous_backlog_from) = match custody {
-            true => (journal.start(), scanner.ignore_before().max(journal.start())),
+            true => (
+                journal.start(),
+                scanner.ignore_before().max(journal.start()),
+            ),
             false => (journal.end(), journal.end()),
         };
         let mut log = Self {
@@ -123,8 +126,8 @@ impl Log {
         self.previous.as_mut()
     }
 
-    /// Opens the next previous declaration whose checkpoint lies after `after`. The log must be
-    /// settled.
+    /// Opens the next previous declaration whose checkpoint lies after `after`.
+    /// [`Self::is_flushed`] must be true.
     pub(crate) fn open_previous(
         &mut self,
         platform: &dyn Platform,
