@@ -30,11 +30,11 @@ build: ## Build target/release/lora-icn
 demo: build ## Simulate a day of a mixed push and pull network
 	$(TARGET)/release/lora-icn sim examples/demo.toml --out out/demo
 
-# Python comes first, since it installs other tools. Then downloads overlap compilation. The
-# outside-in tests spend much of their time waiting, so three groups of checks run side by side.
+# Downloads overlap compilation. The outside-in tests spend much of their time waiting, so three
+# groups of checks then run side by side.
 # Mininet's links keep real time, so its tests come last and have the cores to themselves.
 # `--jobs` has no number, since that would start a job server that cargo cannot reach.
-test: python ## Install the test tools, then run lint, type checks and tests
+test: ## Install the test tools, then run lint, type checks and tests
 	$(MAKE) --jobs --output-sync=target tools compile
 	$(MAKE) --jobs --output-sync=recurse test-rust test-host test-renode
 	$(PYTHON) -m pytest tests/mininet
@@ -93,7 +93,7 @@ PYTHON_STAMP := $(VENV)/installed-$(firstword $(shell cksum tools/requirements.t
 python: $(PYTHON_STAMP)
 $(PYTHON_STAMP):
 	python3 -m venv $(VENV)
-	$(PYTHON) -m pip install --quiet --requirement tools/requirements.txt
+	$(PYTHON) -m pip install --quiet --no-compile --requirement tools/requirements.txt
 	touch $@
 
 # `go install` refuses ndnd because its go.mod has a `replace` line. Without optimisation it

@@ -88,7 +88,8 @@ def test_the_wait_for_a_slot_and_aloha_follow_their_theories(quick):
 def test_every_scenario_file_has_run(quick):
     commands = [row["command"] for figure in FIGURES for row in rows(quick, figure.name)]
     ran = {ROOT / shlex.split(command)[2] for command in commands}
-    assert ran == set(EXPERIMENTS.rglob("*.toml")) - set(catalogue().values())
+    others = {*catalogue().values(), *EXPERIMENTS.glob("benchmarks/*.toml")}
+    assert ran == set(EXPERIMENTS.rglob("*.toml")) - others
 
 
 def test_the_simulator_accepts_the_levels_that_a_quick_run_leaves_out(lora_icn):

@@ -69,6 +69,7 @@ def test_each_way_of_retrieval_takes_its_own_packets_and_time(play, lora_icn, tm
     assert len(kinds) >= 32 and set(kinds) == {"0x8624"}
 
 
+@pytest.mark.long
 def test_pushes_and_waits_get_through_ndnd(play):
     runs = play("delay-tolerant reflexive-push --ndnd --loss 0 --transactions 2")
     assert len(runs) == 2
@@ -77,6 +78,7 @@ def test_pushes_and_waits_get_through_ndnd(play):
         assert [run.summary[key] for key in ("produced", "delivered", "wrong")] == [2, 2, 0]
 
 
+@pytest.mark.long
 def test_the_firmware_in_renode_answers_with_wait_and_then_the_temperature(mininet, results):
     # On a busy machine, a host can miss its turn while the boards go on.
     patient = "--set consumer.patience=2m --set drain=3m --speed 20"

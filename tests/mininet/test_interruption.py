@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import pytest
 from support import wait_until
 
 ENDLESS = "reflexive-push --speed 40 --transactions 10000"
@@ -40,6 +41,7 @@ def await_pushes(folder, count):
     wait_until(pushes, "pushed readings")
 
 
+@pytest.mark.long
 def test_one_of_several_runs_is_stopped_and_marked_and_the_others_go_on(mininet, results, tmp_path):
     before = machine()
     losses = {"interrupted": "0", "killed": "0", "spared": "10%"}

@@ -106,6 +106,7 @@ def test_the_identity_survives_resets_and_reflashing_and_a_debugger_can_read_it(
     assert bench.boards["node"].read(addresses(image)["BOARD_IDENTITY"], 35).decode() == first
 
 
+@pytest.mark.long
 def test_make_emulate_provisions_the_boards_and_removes_their_ports(firmware, spawn, tmp_path):
     options = ["--firmware", firmware, "--out", tmp_path, "--program", LORA_ICN]
     emulate = spawn(

@@ -221,6 +221,7 @@ def test_flash_erases_make_no_slot_late(site):
     assert [counters[key] for key in ("radio.late", "mac.late", "mac.missed_beacons")] == ["0"] * 3
 
 
+@pytest.mark.long
 def test_settings_and_numbering_survive_a_reset_of_the_nodes(site):
     settings = {name: site.shell(name, "settings") for name in ("n1", "n2")}
     pulled, pushed = pull(site, 6), push(site, 24)["number"]
@@ -237,6 +238,7 @@ def test_settings_and_numbering_survive_a_reset_of_the_nodes(site):
     assert push(site, 24.5)["number"] > pushed
 
 
+@pytest.mark.long
 def test_readings_flow_after_a_reset_of_the_gateway(site):
     site.note_memory()
     site.boards["gateway"].reset()
