@@ -14,28 +14,28 @@ use lora_modulation::{Bandwidth, BaseBandModulationParams, CodingRate, Spreading
 use micros::{Duration, Instant};
 use sx1276::{Clock, Config, Sx1276, Wiring};
 
-pub type Radio = Sx1276<Bench, Pin, Pin, Bench>;
+pub(crate) type Radio = Sx1276<Bench, Pin, Pin, Bench>;
 
-pub const SLEEP: u8 = 0;
-pub const STANDBY: u8 = 1;
+pub(crate) const SLEEP: u8 = 0;
+pub(crate) const STANDBY: u8 = 1;
 const TX: u8 = 3;
 const RX_CONTINUOUS: u8 = 5;
 const RX_SINGLE: u8 = 6;
 const CAD: u8 = 7;
 
-pub fn spreading(factor: u8) -> SpreadingFactor {
+pub(crate) fn spreading(factor: u8) -> SpreadingFactor {
     use SpreadingFactor::*;
     [_7, _8, _9, _10, _11, _12][usize::from(factor - 7)]
 }
 
-pub fn airtime(factor: u8, length: usize) -> Duration {
+pub(crate) fn airtime(factor: u8, length: usize) -> Duration {
     let modem =
         BaseBandModulationParams::new(spreading(factor), Bandwidth::_125KHz, CodingRate::_4_5);
     Duration::from_micros(modem.time_on_air_us(Some(8), true, length as u8).into())
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Flaw {
+pub(crate) enum Flaw {
     #[default]
     None,
     BadCrc,
@@ -44,7 +44,7 @@ pub enum Flaw {
 }
 
 #[derive(Clone, Default)]
-pub struct Frame {
+pub(crate) struct Frame {
     pub start: Instant,
     pub bytes: Vec<u8>,
     pub flaw: Flaw,
@@ -55,7 +55,7 @@ pub struct Frame {
 }
 
 #[derive(Default)]
-pub struct Model {
+pub(crate) struct Model {
     pub now: Instant,
     pub registers: Vec<u8>,
     pub antenna: bool,
@@ -76,7 +76,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         self.registers = vec![0; 128];
         self.fifo = vec![0; 256];
         #[rustfmt::skip]
@@ -91,7 +91,7 @@ impl Model {
         }
     }
 
-    pub fn mode(&self) -> u8 {
+    pub(crate) fn mode(&self) -> u8 {
         self.registers[1] & 7
     }
 
@@ -268,20 +268,20 @@ impl Model {
 
 /// A handle on the model, which serves as the chip's SPI port and as the clock.
 #[derive(Clone)]
-pub struct Bench(Rc<RefCell<Model>>);
+pub(crate) struct Bench(Rc<RefCell<Model>>);
 
 impl Bench {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut model = Model::default();
         model.restart();
         Self(Rc::new(RefCell::new(model)))
     }
 
-    pub fn model(&self) -> RefMut<'_, Model> {
+    pub(crate) fn model(&self) -> RefMut<'_, Model> {
         self.0.borrow_mut()
     }
 
-    pub fn radio(&self, config: Config) -> Radio {
+    pub(crate) fn radio(&self, config: Config) -> Radio {
         let pin = |line| Pin(self.clone(), line);
         let wiring = Wiring {
             spi: self.clone(),
@@ -294,7 +294,7 @@ impl Bench {
     }
 
     /// Runs a future to its end, moving time from one event to the next.
-    pub fn run<T>(&self, future: impl Future<Output = T>) -> T {
+    pub(crate) fn run<T>(&self, future: impl Future<Output = T>) -> T {
         let mut future = pin!(future);
         for _ in 0..100 {
             self.model().alarm = None;
@@ -378,7 +378,7 @@ enum Line {
     Dio1,
 }
 
-pub struct Pin(Bench, Line);
+pub(crate) struct Pin(Bench, Line);
 
 impl Pin {
     fn drive(&mut self, high: bool) -> Result<(), Infallible> {

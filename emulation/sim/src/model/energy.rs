@@ -134,7 +134,7 @@ impl EnergyModel {
     }
 
     /// Returns the mean power in mW, or `None` if `usage` covers no time.
-    pub fn power_mw(&self, usage: &Usage) -> Option<f64> {
+    pub(crate) fn power_mw(&self, usage: &Usage) -> Option<f64> {
         Some(self.breakdown_mw(usage)?.iter().map(|(_, mw)| mw).sum())
     }
 

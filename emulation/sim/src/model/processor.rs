@@ -56,7 +56,8 @@ impl Crypto for TimedCrypto {
     }
 
     fn verify(&self, key: &PublicKey, parts: &[&[u8]], signature: &Signature) -> bool {
-        self.add_time(self.times.verify).verify(key, parts, signature)
+        self.add_time(self.times.verify)
+            .verify(key, parts, signature)
     }
 
     fn aes(&self) -> Aes {

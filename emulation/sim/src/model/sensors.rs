@@ -18,7 +18,7 @@ type MakeSensor = dyn Fn(&str) -> AnySensor + Send + Sync;
 
 impl fmt::Debug for SensorFactory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Maker")
+        f.write_str("SensorFactory")
     }
 }
 

@@ -19,20 +19,20 @@ use ndn::{Data, Interest};
 use oorandom::Rand64;
 use trust::{Credentials, Crypto, PublicKey, SecretKey, SiteAuthority, SoftwareCrypto};
 
-pub const SITE_KEY: SecretKey = SecretKey([0x51; 32]);
+pub(crate) const SITE_KEY: SecretKey = SecretKey([0x51; 32]);
 
 /// Returns the key pair of the board with this number. The gateway's board is number 0.
-pub fn key_of(board: u64) -> (SecretKey, PublicKey) {
+pub(crate) fn key_of(board: u64) -> (SecretKey, PublicKey) {
     let secret = SecretKey([board as u8 + 1; 32]);
     let public = SoftwareCrypto.public_key(&secret).unwrap();
     (secret, public)
 }
 
-pub fn authority() -> SiteAuthority<'static> {
+pub(crate) fn authority() -> SiteAuthority<'static> {
     SiteAuthority::new(&SoftwareCrypto, "lora", &SITE_KEY).unwrap()
 }
 
-pub fn credentials(board: u64) -> Option<Credentials> {
+pub(crate) fn credentials(board: u64) -> Option<Credentials> {
     let (secret, anchor) = (key_of(board).0, authority().anchor());
     Some(Credentials { secret, anchor })
 }
@@ -40,10 +40,10 @@ pub fn credentials(board: u64) -> Option<Credentials> {
 const ACCESS_LIST_PAGES: u32 = 24;
 
 /// The name and content of Data that a node has fetched, and whether it has verified them.
-pub type Fetched = (String, Vec<u8>, bool);
+pub(crate) type Fetched = (String, Vec<u8>, bool);
 
 /// The platform of a node or of the gateway.
-pub struct Board {
+pub(crate) struct Board {
     flash: Vec<u8>,
     random: Rand64,
     /// The byte that fills the next sample, which rises by one each time. `None` is a broken
@@ -63,7 +63,7 @@ pub struct Board {
 }
 
 impl Board {
-    pub fn blank(pages: u32, seed: u64) -> Self {
+    pub(crate) fn blank(pages: u32, seed: u64) -> Self {
         Self {
             flash: vec![0xFF; (pages * PAGE_SIZE) as usize],
             random: Rand64::new(seed.into()),
@@ -78,12 +78,12 @@ impl Board {
         }
     }
 
-    pub fn erase(&mut self) {
+    pub(crate) fn erase(&mut self) {
         self.flash.fill(0xFF);
     }
 
     /// Carries out a flash operation. Returns false if the power failed during it.
-    pub fn apply(&mut self, op: FlashOp<'_>) -> bool {
+    pub(crate) fn apply(&mut self, op: FlashOp<'_>) -> bool {
         match op {
             FlashOp::Write { offset, bytes } => {
                 let is_short_reading = matches!(bytes, [1..=20, 0, ..]);
@@ -249,7 +249,7 @@ impl Radio {
 }
 
 /// A node with its MAC, board and radio.
-pub struct Station {
+pub(crate) struct Station {
     /// A test sets this to `None` to drive the MAC itself.
     pub node: Option<Node>,
     pub mac: Device,
@@ -259,7 +259,7 @@ pub struct Station {
 }
 
 /// A gateway, its nodes by board number, and the hosts upstream.
-pub struct Site {
+pub(crate) struct Site {
     pub now: Instant,
     pub settings: lora_icn_gateway::Settings,
     pub gateway: Gateway<'static>,
@@ -321,7 +321,7 @@ fn boot(
 }
 
 /// Returns the settings of a node in site `lora`. Each stream has a value of `size` bytes a minute.
-pub fn node(name: &str, mode: Mode, streams: &[&str], size: u16) -> lora_icn_node::Settings {
+pub(crate) fn node(name: &str, mode: Mode, streams: &[&str], size: u16) -> lora_icn_node::Settings {
     let mut settings = lora_icn_node::Settings::new("lora".parse().unwrap(), name.parse().unwrap());
     let interval = Duration::from_secs(60);
     let stream = |name: &&str| Stream::new(name.parse().unwrap(), mode, interval, size);
@@ -332,7 +332,7 @@ pub fn node(name: &str, mode: Mode, streams: &[&str], size: u16) -> lora_icn_nod
 impl Site {
     /// Starts a gateway whose journal has `pages` pages. Security is off, unless `change` enables
     /// it.
-    pub fn new(pages: u32, change: impl FnOnce(&mut lora_icn_gateway::Settings)) -> Self {
+    pub(crate) fn new(pages: u32, change: impl FnOnce(&mut lora_icn_gateway::Settings)) -> Self {
         let mut settings =
             lora_icn_gateway::Settings::new("lora".parse().unwrap(), "gw".parse().unwrap());
         (settings.profile.secured, settings.credentials) = (false, credentials(0));
@@ -373,18 +373,18 @@ impl Site {
         }
     }
 
-    pub fn reboot(&mut self) {
+    pub(crate) fn reboot(&mut self) {
         (self.gateway, self.mac) = boot(&self.settings, &mut self.board, self.now);
         (self.radio, self.due) = Default::default();
     }
 
-    pub fn replace_gateway(&mut self) {
+    pub(crate) fn replace_gateway(&mut self) {
         self.board.erase();
         self.reboot();
     }
 
     /// Starts or restarts the board with this address. Its flash is kept.
-    pub fn switch_on(&mut self, address: u64, mut settings: lora_icn_node::Settings) {
+    pub(crate) fn switch_on(&mut self, address: u64, mut settings: lora_icn_node::Settings) {
         let secured = self.settings.profile.secured;
         (settings.profile.secured, settings.credentials) = (secured, credentials(address));
         let old = self.stations.remove(&address).map(|station| station.board);
@@ -407,18 +407,18 @@ impl Site {
         self.stations.insert(address, station);
     }
 
-    pub fn station(&mut self, address: u64) -> &mut Station {
+    pub(crate) fn station(&mut self, address: u64) -> &mut Station {
         self.stations.get_mut(&address).unwrap()
     }
 
     /// Hands the gateway a packet from upstream.
-    pub fn deliver(&mut self, packet: &[u8]) {
+    pub(crate) fn deliver(&mut self, packet: &[u8]) {
         (self.gateway).handle_packet(self.now, packet, &mut self.mac, &mut self.board);
         self.due = self.now;
         self.serve();
     }
 
-    pub fn run(&mut self, seconds: u64) {
+    pub(crate) fn run(&mut self, seconds: u64) {
         let end = self.now + Duration::from_secs(seconds);
         while self.now < end {
             self.step();

@@ -15,7 +15,7 @@ fn push(name: &str, streams: &[&str]) -> Settings {
 }
 
 impl Site {
-    pub fn status_of(&mut self, board: u64) -> Status {
+    pub(crate) fn status_of(&mut self, board: u64) -> Status {
         self.station(board).node.as_ref().unwrap().status()
     }
 

@@ -12,7 +12,7 @@ use trust::{Identity, SecretKey};
 use crate::bench::{SITE_KEY, Site, authority, key_of, node};
 use crate::{Reply, is_consecutive};
 
-pub fn node_list(nodes: &[(u64, &str, bool)]) -> NodeList {
+pub(crate) fn node_list(nodes: &[(u64, &str, bool)]) -> NodeList {
     let mut node_list = NodeList::default();
     for &(board, name, signs) in nodes {
         let key = key_of(board).1;
@@ -33,7 +33,7 @@ fn access_list(node_list: &NodeList) -> Vec<u8> {
 }
 
 impl Site {
-    pub fn secured(node_list: &NodeList) -> Self {
+    pub(crate) fn secured(node_list: &NodeList) -> Self {
         let mut site = Self::new(32, |settings| settings.profile.secured = true);
         assert_eq!(
             site.install(node_list),
@@ -42,7 +42,10 @@ impl Site {
         site
     }
 
-    pub fn install(&mut self, node_list: &NodeList) -> Result<ManagementOutcome, ManageError> {
+    pub(crate) fn install(
+        &mut self,
+        node_list: &NodeList,
+    ) -> Result<ManagementOutcome, ManageError> {
         self.manage(
             SITE_KEY,
             ManagementJob::InstallAccessList(access_list(node_list)),
@@ -51,7 +54,7 @@ impl Site {
     }
 
     /// Runs a management job, and returns its result with the Interests that it sent.
-    pub fn manage(
+    pub(crate) fn manage(
         &mut self,
         key: SecretKey,
         job: ManagementJob,

@@ -1,3 +1,5 @@
+//! `lora-icn replay`: the processes that `make mininet` starts. This is not an interface for users.
+//!
 //! Each role except `describe` prints `ready`, and then reads clock commands from standard input,
 //! so that all processes share the scenario's clock. `start N` runs the clock at `--speed`, with
 //! its zero at N microseconds after 1970. `hold N`, which may be repeated, stops it at N

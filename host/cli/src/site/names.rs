@@ -1,3 +1,5 @@
+//! Finds nodes whose own name differs from their name in the node list, so that they cannot join.
+//!
 //! Only the gateways see the name that a node claims. A gateway's report of that name never changes
 //! the node list by itself; the operator must confirm it with `site admit`.
 

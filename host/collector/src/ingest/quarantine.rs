@@ -1,3 +1,6 @@
+//! Quarantines the readings whose signature is valid but whose signer the site's trust rules do not
+//! allow.
+//!
 //! The rules may be out of date, so such a reading must not be discarded. It cannot stay
 //! unacknowledged either: a gateway has only a few offers open at once, so a few such readings
 //! would block all others. When the rules change, a *review* goes through the quarantine and

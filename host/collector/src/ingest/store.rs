@@ -1,3 +1,5 @@
+//! Writes a batch of arrivals to the database in one transaction.
+//!
 //! Nothing is kept in memory between batches, so a failed commit or a killed process cannot leave
 //! memory and database in disagreement.
 

@@ -1,3 +1,5 @@
+//! Explains why a node is silent.
+//!
 //! Causes are tried from the collector outwards, since a fault nearer to the collector silences
 //! everything beyond it. The node itself is blamed only if its gateway was working while the node
 //! was overdue. Where the evidence fits several causes, the finding names them all.

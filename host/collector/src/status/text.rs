@@ -77,7 +77,8 @@ impl fmt::Display for Status {
                 .health
                 .as_ref()
                 .and_then(|health| health.report.supply_mv);
-            let latest = (node.sensor_streams()).find_map(|it| it.latest.as_ref().zip(it.latest_time));
+            let latest =
+                (node.sensor_streams()).find_map(|it| it.latest.as_ref().zip(it.latest_time));
             let cells = [
                 name(&node.device),
                 node.device.verdict.state.name().into(),

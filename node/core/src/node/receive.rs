@@ -146,7 +146,8 @@ impl Parts {
         {
             self.requests.add(id, number, &mut self.counters);
         } else if let Some(Notice::Resend { stream, numbers }) = Notice::parse(name) {
-            self.outbox.start_resend(cx.platform, &self.log, stream, numbers);
+            self.outbox
+                .start_resend(cx.platform, &self.log, stream, numbers);
         }
     }
 

@@ -89,7 +89,7 @@ impl LogScanner<'_> {
             // name, so that is taken from the name's last checkpoint, if it has one. The other
             // fields stay as they are.
             let named = &mut Checkpoint::default();
-            let ignore_before = self.ignore_before_with(named, &mut declared);
+            let ignore_before = self.find_ignore_before(named, &mut declared);
             if let Some(record) =
                 self.last_checkpoint(ignore_before, named, &mut declared, &has_the_name)
             {
@@ -121,7 +121,7 @@ impl LogScanner<'_> {
     ) -> Option<PreviousDeclaration> {
         let mut before: Option<(Record, (u32, [u16; StreamId::COUNT]))> = None;
         let (state, declared) = (&mut Checkpoint::default(), &mut None);
-        for record in self.checkpoints(after.max(self.ignore_before_with(state, declared))) {
+        for record in self.checkpoints(after.max(self.find_ignore_before(state, declared))) {
             if !self.read_checkpoint(record, state, declared) {
                 continue;
             }
@@ -181,11 +181,11 @@ impl LogScanner<'_> {
     /// rename look like later ones.
     #[inline(never)]
     pub(super) fn ignore_before(self) -> Position {
-        self.ignore_before_with(&mut Checkpoint::default(), &mut None)
+        self.find_ignore_before(&mut Checkpoint::default(), &mut None)
     }
 
     /// Like [`Self::ignore_before`], but reads into the caller's scratch space to save stack.
-    fn ignore_before_with(
+    fn find_ignore_before(
         self,
         state: &mut Checkpoint,
         declared: &mut Option<Declaration>,

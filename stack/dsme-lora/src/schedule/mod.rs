@@ -203,7 +203,7 @@ impl Schedule {
 
     /// Returns the airtime of the beacon that must always fit: one that acknowledges every GTS,
     /// names one expelled device and announces a group key.
-    pub fn beacon_airtime(&self) -> Duration {
+    pub(crate) fn beacon_airtime(&self) -> Duration {
         self.airtime(self.essential_beacon_len())
     }
 

@@ -7,11 +7,11 @@ use micros::{Duration, Instant};
 use oorandom::Rand32;
 
 /// The common channel of EU868, written out so that the tests check the region's data.
-pub const EU868_COMMON_HZ: u32 = 869_525_000;
+pub(crate) const EU868_COMMON_HZ: u32 = 869_525_000;
 
 /// A frame that has been on the air.
 #[derive(Clone, Debug)]
-pub struct Transmission {
+pub(crate) struct Transmission {
     /// The station that sent the frame. Station 0 is the coordinator.
     pub sender: usize,
     pub start: Instant,
@@ -22,23 +22,23 @@ pub struct Transmission {
 }
 
 impl Transmission {
-    pub fn is_beacon(&self) -> bool {
+    pub(crate) fn is_beacon(&self) -> bool {
         self.bytes[0] & 7 == 0
     }
 
-    pub fn is_uplink_slot(&self) -> bool {
+    pub(crate) fn is_uplink_slot(&self) -> bool {
         !self.is_on_common_channel
     }
 
     /// Returns the command ID, if the frame is a MAC command.
-    pub fn command(&self) -> Option<u8> {
+    pub(crate) fn command(&self) -> Option<u8> {
         let extended_addresses = (self.bytes[1] & 0x44).count_ones() as usize;
         (self.bytes[0] & 7 == 3).then(|| self.bytes[9 + 6 * extended_addresses])
     }
 }
 
 /// The shared channel, with a record of every frame and the settings of its faults.
-pub struct Air {
+pub(crate) struct Air {
     pub frames: Vec<Transmission>,
     pub common_hz: u32,
     /// The chance that a receiver misses a frame.
@@ -109,7 +109,7 @@ enum Activity {
 }
 
 /// One station's radio and clock, which drive its MAC.
-pub struct Platform {
+pub(crate) struct Platform {
     station: usize,
     /// What the local clock reads at the start of the run.
     pub offset: Duration,
@@ -124,7 +124,7 @@ pub struct Platform {
 }
 
 impl Platform {
-    pub fn new(station: usize) -> Self {
+    pub(crate) fn new(station: usize) -> Self {
         Self {
             station,
             offset: Duration::ZERO,
@@ -138,31 +138,31 @@ impl Platform {
         }
     }
 
-    pub fn local(&self, time: Instant) -> Instant {
+    pub(crate) fn local(&self, time: Instant) -> Instant {
         let micros = i128::from(time.as_micros()) * i128::from(1_000_000 + self.ppm) / 1_000_000;
         Instant::from_micros(micros as u64) + self.offset
     }
 
-    pub fn true_time(&self, local: Instant) -> Instant {
+    pub(crate) fn true_time(&self, local: Instant) -> Instant {
         let scaled = u128::from((local - self.offset).as_micros()) * 1_000_000;
         let micros = scaled.div_ceil((1_000_000 + self.ppm) as u128);
         Instant::from_micros(micros.try_into().unwrap_or(u64::MAX))
     }
 
     /// Changes the clock's rate without a jump.
-    pub fn set_ppm(&mut self, ppm: i64, now: Instant) {
+    pub(crate) fn set_ppm(&mut self, ppm: i64, now: Instant) {
         let before = self.local(now);
         self.ppm = ppm;
         let after = self.local(now);
         self.offset = self.offset + (before - after) - (after - before);
     }
 
-    pub fn reset(&mut self, due: Instant) {
+    pub(crate) fn reset(&mut self, due: Instant) {
         (self.activity, self.due) = (Activity::Asleep, due);
     }
 
     /// Makes the platform poll the MAC, as it must after the upper layer has used it.
-    pub fn notify(&mut self, mac: &dyn Mac, now: Instant) {
+    pub(crate) fn notify(&mut self, mac: &dyn Mac, now: Instant) {
         match self.activity {
             Activity::Asleep => self.due = self.due.min(now),
             Activity::Listening { .. } if mac.wants_radio() => self.due = now,
@@ -171,7 +171,7 @@ impl Platform {
     }
 
     /// Locks on to a frame if the receiver was listening in time.
-    pub fn try_lock(&mut self, air: &mut Air, index: usize) {
+    pub(crate) fn try_lock(&mut self, air: &mut Air, index: usize) {
         let Activity::Listening { from, frequency_hz } = self.activity else {
             return;
         };
@@ -186,7 +186,7 @@ impl Platform {
         }
     }
 
-    pub fn complete(&mut self, mac: &mut dyn Mac, air: &mut Air, now: Instant) {
+    pub(crate) fn complete(&mut self, mac: &mut dyn Mac, air: &mut Air, now: Instant) {
         let frame;
         let activity = std::mem::replace(&mut self.activity, Activity::Asleep);
         let outcome = match activity {
@@ -218,7 +218,7 @@ impl Platform {
     }
 
     /// Polls the MAC and starts what it asks for, asserting that the MAC keeps the radio contract.
-    pub fn poll(&mut self, mac: &mut dyn Mac, air: &mut Air, now: Instant) {
+    pub(crate) fn poll(&mut self, mac: &mut dyn Mac, air: &mut Air, now: Instant) {
         let local = self.local(now);
         match mac.poll(local) {
             Step::Sleep { until } => {

@@ -4,20 +4,20 @@ use icn_dsme::{Declaration, DeclaredStream, Format, Kind, Load, Mode};
 use micros::Duration;
 use oorandom::Rand32;
 
-pub fn hex(text: &str) -> Vec<u8> {
+pub(crate) fn hex(text: &str) -> Vec<u8> {
     let digits = text.replace(' ', "");
     let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
     (0..digits.len()).step_by(2).map(byte).collect()
 }
 
 /// Returns up to `longest` random bytes.
-pub fn noise(rng: &mut Rand32, longest: u32) -> Vec<u8> {
+pub(crate) fn noise(rng: &mut Rand32, longest: u32) -> Vec<u8> {
     let length = rng.rand_range(0..longest + 1);
     (0..length).map(|_| rng.rand_u32() as u8).collect()
 }
 
 /// Returns a copy with a few bytes changed, and sometimes with its end cut off.
-pub fn damage(rng: &mut Rand32, bytes: &[u8]) -> Vec<u8> {
+pub(crate) fn damage(rng: &mut Rand32, bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     for _ in 0..rng.rand_range(1..4) {
         let at = rng.rand_range(0..bytes.len() as u32) as usize;
@@ -27,7 +27,7 @@ pub fn damage(rng: &mut Rand32, bytes: &[u8]) -> Vec<u8> {
     bytes
 }
 
-pub fn declaration(site: &str, node: &str, streams: &[&str]) -> Declaration {
+pub(crate) fn declaration(site: &str, node: &str, streams: &[&str]) -> Declaration {
     let declare = |name: &&str| DeclaredStream {
         name: name.parse().unwrap(),
         load: Load {

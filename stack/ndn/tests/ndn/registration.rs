@@ -20,7 +20,7 @@ fn command(
     command.emit(7, None, &mut [0; 500]).unwrap().into()
 }
 
-pub fn register(prefix: &str) -> Vec<u8> {
+pub(crate) fn register(prefix: &str) -> Vec<u8> {
     register_with(prefix, |_| {})
 }
 

@@ -215,7 +215,9 @@ fn declaration(input: &[u8]) {
     for profile in [Profile::DEFAULT, Profile::PAPER] {
         _ = dsme_lora::check_capacity(
             &schedule,
-            declaration.gts_requirements(&profile, &schedule).into_iter(),
+            declaration
+                .gts_requirements(&profile, &schedule)
+                .into_iter(),
         );
     }
 }

@@ -8,7 +8,7 @@ impl Network {
     /// Checks that every uplink slot frame since `since` lies inside a slot that its sender holds
     /// now, by the coordinator's clock, and returns how many there were.
     #[track_caller]
-    pub fn check_slots(&self, since: Instant) -> usize {
+    pub(crate) fn check_slots(&self, since: Instant) -> usize {
         let (schedule, clock) = (&self.schedule, &self.platforms[0]);
         let beacon = self.air.frames.iter().rfind(|it| it.is_beacon()).unwrap();
         let frames = self.air.frames.iter();
@@ -31,7 +31,7 @@ impl Network {
     }
 
     /// Returns the most airtime that a station has used in one band in any hour.
-    pub fn busiest_hour(&self, station: usize, uplink_band: bool) -> Duration {
+    pub(crate) fn busiest_hour(&self, station: usize, uplink_band: bool) -> Duration {
         let frames = self.sent(station, Instant::ZERO);
         let frames: Vec<_> = (frames.filter(|it| it.is_uplink_slot() == uplink_band)).collect();
         let (mut first, mut sum, mut most) = (0, Duration::ZERO, Duration::ZERO);

@@ -19,20 +19,20 @@ use oorandom::Rand32;
 
 use crate::air::{Air, EU868_COMMON_HZ, Platform, Transmission};
 
-pub const fn seconds(count: u64) -> Duration {
+pub(crate) const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
 }
 
-pub const fn minutes(count: u64) -> Duration {
+pub(crate) const fn minutes(count: u64) -> Duration {
     seconds(60 * count)
 }
 
-pub const fn hours(count: u64) -> Duration {
+pub(crate) const fn hours(count: u64) -> Duration {
     minutes(60 * count)
 }
 
 /// A schedule with enough GTSs to break both duty limits: 28 in 15.36 s.
-pub const FAST: SuperframeConfig = SuperframeConfig {
+pub(crate) const FAST: SuperframeConfig = SuperframeConfig {
     so: 2,
     mo: 4,
     bo: 4,
@@ -40,7 +40,7 @@ pub const FAST: SuperframeConfig = SuperframeConfig {
 };
 
 /// The requirements of a node with a GTS each way in every multi-superframe.
-pub const BOTH_WAYS: GtsRequirements = GtsRequirements {
+pub(crate) const BOTH_WAYS: GtsRequirements = GtsRequirements {
     uplink_gap: Some(GtsRequirements::EVERY_MULTISUPERFRAME),
     downlink_gap: Some(GtsRequirements::EVERY_MULTISUPERFRAME),
     preferred_uplink_gap: None,
@@ -49,7 +49,7 @@ pub const BOTH_WAYS: GtsRequirements = GtsRequirements {
 };
 
 /// Returns the requirements of a sensor that reports at this interval.
-pub const fn sensor(interval: Duration) -> GtsRequirements {
+pub(crate) const fn sensor(interval: Duration) -> GtsRequirements {
     GtsRequirements {
         uplink_gap: Some(interval),
         downlink_gap: Some(interval),
@@ -59,7 +59,7 @@ pub const fn sensor(interval: Duration) -> GtsRequirements {
 }
 
 /// A device with its upper layer, and a record of what happened to it.
-pub struct Node {
+pub(crate) struct Node {
     pub mac: Device,
     /// The interval and the length of the node's readings.
     pub readings: Option<(Duration, usize)>,
@@ -74,13 +74,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn count(&self, status: TxStatus) -> usize {
+    pub(crate) fn count(&self, status: TxStatus) -> usize {
         self.outcomes.iter().filter(|it| **it == status).count()
     }
 }
 
 /// A coordinator, its nodes and the channel between them.
-pub struct Network {
+pub(crate) struct Network {
     pub now: Instant,
     pub air: Air,
     pub schedule: Schedule,
@@ -108,7 +108,7 @@ fn address(node: usize) -> ExtendedAddress {
 
 impl Network {
     /// Creates a network whose coordinator is switched off, and which has no nodes yet.
-    pub fn switched_off(
+    pub(crate) fn switched_off(
         superframe: SuperframeConfig,
         params: Params,
         requirements: GtsRequirements,
@@ -145,7 +145,7 @@ impl Network {
     }
 
     /// Creates a coordinator and `count` nodes that have just been switched on.
-    pub fn new(
+    pub(crate) fn new(
         superframe: SuperframeConfig,
         params: Params,
         requirements: GtsRequirements,
@@ -158,13 +158,13 @@ impl Network {
     }
 
     /// Creates a network of `count` ready nodes, each with a GTS each way in the paper's schedule.
-    pub fn joined(params: Params, count: usize) -> Self {
+    pub(crate) fn joined(params: Params, count: usize) -> Self {
         let mut network = Self::new(SuperframeConfig::PAPER, params, BOTH_WAYS, count);
         network.join_within(minutes(15));
         network
     }
 
-    pub fn start_gateway(&mut self) {
+    pub(crate) fn start_gateway(&mut self) {
         let config = CoordinatorConfig {
             placement: dsme_lora::Placement::ALONE,
             pan_id: self.pan,
@@ -184,13 +184,13 @@ impl Network {
         self.platforms[0].reset(self.now);
     }
 
-    pub fn stop_gateway(&mut self) {
+    pub(crate) fn stop_gateway(&mut self) {
         self.gateway = None;
         self.platforms[0].reset(Instant::NEVER);
     }
 
     /// Adds nodes whose clocks are up to 20 ppm off.
-    pub fn add_nodes(&mut self, count: usize) {
+    pub(crate) fn add_nodes(&mut self, count: usize) {
         for _ in 0..count {
             let mut platform = Platform::new(self.platforms.len());
             platform.offset = self.platforms[0].offset + hours(1);
@@ -202,7 +202,7 @@ impl Network {
     }
 
     /// Returns a node that has just started, for the place of node `index`.
-    pub fn boot(&mut self, index: usize) -> Node {
+    pub(crate) fn boot(&mut self, index: usize) -> Node {
         let platform = &mut self.platforms[index + 1];
         platform.reset(self.now);
         let config = DeviceConfig {
@@ -226,39 +226,44 @@ impl Network {
         }
     }
 
-    pub fn gateway_time(&self) -> Instant {
+    pub(crate) fn gateway_time(&self) -> Instant {
         self.platforms[0].local(self.now)
     }
 
-    pub fn gateway(&mut self) -> &mut Coordinator<'static> {
+    pub(crate) fn gateway(&mut self) -> &mut Coordinator<'static> {
         self.gateway.as_mut().unwrap()
     }
 
-    pub fn short(&self, node: usize) -> ShortAddress {
+    pub(crate) fn short(&self, node: usize) -> ShortAddress {
         self.nodes[node].mac.short_address().unwrap()
     }
 
     /// Returns how many devices the coordinator has allocated GTSs to.
-    pub fn allocation_count(&mut self) -> usize {
+    pub(crate) fn allocation_count(&mut self) -> usize {
         let devices = (1..=self.table_size as u16).map(ShortAddress);
         let gateway = self.gateway();
         devices.filter_map(|it| gateway.allocation_of(it)).count()
     }
 
     /// Makes every node send readings of `len` bytes in its slot.
-    pub fn send_readings(&mut self, interval: Duration, len: usize) {
+    pub(crate) fn send_readings(&mut self, interval: Duration, len: usize) {
         for node in &mut self.nodes {
             (node.readings, node.sample_at) = (Some((interval, len)), self.now);
         }
     }
 
     /// Stops a node's hourly registration.
-    pub fn stop_registering(&mut self, node: usize) {
+    pub(crate) fn stop_registering(&mut self, node: usize) {
         self.nodes[node].register_at = Instant::NEVER;
     }
 
     /// Queues a unique payload at a node. Returns `None` if its MAC refuses it.
-    pub fn send(&mut self, node: usize, access: ChannelAccess, len: usize) -> Option<FrameHandle> {
+    pub(crate) fn send(
+        &mut self,
+        node: usize,
+        access: ChannelAccess,
+        len: usize,
+    ) -> Option<FrameHandle> {
         self.serial += 1;
         let mut payload = self.serial.to_be_bytes().to_vec();
         payload.resize(len, 0);
@@ -268,17 +273,21 @@ impl Network {
     }
 
     /// Returns the frames that a station has sent since `since`.
-    pub fn sent(&self, station: usize, since: Instant) -> impl Iterator<Item = &Transmission> {
+    pub(crate) fn sent(
+        &self,
+        station: usize,
+        since: Instant,
+    ) -> impl Iterator<Item = &Transmission> {
         (self.air.frames.iter()).filter(move |it| it.sender == station && it.start >= since)
     }
 
-    pub fn all_ready(&self) -> bool {
+    pub(crate) fn all_ready(&self) -> bool {
         self.nodes.iter().all(|node| node.ready_at.is_some())
     }
 
     /// Runs until every node is ready, and returns how long that took.
     #[track_caller]
-    pub fn join_within(&mut self, limit: Duration) -> Duration {
+    pub(crate) fn join_within(&mut self, limit: Duration) -> Duration {
         let start = self.now;
         while !self.all_ready() {
             let ready = self.nodes.iter().filter(|it| it.ready_at.is_some()).count();
@@ -288,7 +297,7 @@ impl Network {
         self.now - start
     }
 
-    pub fn run(&mut self, time: Duration) {
+    pub(crate) fn run(&mut self, time: Duration) {
         let end = self.now + time;
         let stations = 0..self.platforms.len();
         stations.clone().for_each(|station| self.notify(station));
