@@ -3,8 +3,9 @@
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
-.PHONY: help build demo test test-rust test-host test-renode test-long tools compile lint check \
-	format python ndnd debian compile-rust lint-rust lint-python check-rust check-rust-long \
+.PHONY: help build demo test test-rust test-host test-renode test-long test-long-update \
+	test-long-others tools compile lint check format \
+	python ndnd debian compile-rust lint-rust lint-python check-rust check-rust-long \
 	check-python check-python-long
 
 TOOLS ?= $(CURDIR)/.tools
@@ -48,7 +49,16 @@ test-host:
 test-renode:
 	$(PYTHON) -m pytest tests/renode
 
-test-long: check-rust-long check-python-long check-install check-update ## Run the checks that are too slow for `test`
+# The update in Renode takes longest and mostly waits, so it runs beside the other checks.
+test-long: ## Run the checks that are too slow for `test`
+	$(MAKE) --jobs --output-sync=target tools compile
+	$(MAKE) --jobs --output-sync=recurse test-long-update test-long-others
+
+test-long-update:
+	$(PYTHON) -m pytest tests/renode/whole_update.py
+
+test-long-others:
+	$(MAKE) --jobs=1 check-python-long check-rust-long check-install
 
 tools: python ndnd debian ## Install the test tools under .tools/ (Debian packages need root)
 compile: compile-rust
