@@ -4,9 +4,8 @@
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .PHONY: help build demo test test-rust test-host test-renode test-long test-long-update \
-	test-long-others tools compile lint check format \
-	python ndnd debian compile-rust lint-rust lint-python check-rust check-rust-long \
-	check-python check-python-long
+	test-long-others tools compile lint check format python ndnd debian compile-rust lint-rust \
+	lint-python check-rust check-rust-long check-python check-python-long
 
 TOOLS ?= $(CURDIR)/.tools
 export TOOLS

@@ -143,18 +143,3 @@ pub(super) enum NetworkName {
     /// The model of LoRaWAN class A that serves as a baseline.
     Lorawan,
 }
-
-#[cfg(test)]
-mod tests {
-    use super::super::words::names_of;
-    use super::*;
-
-    #[test]
-    fn no_section_accepts_an_unknown_key() {
-        for key in names_of::<ScenarioFile>() {
-            for text in [format!("{key}.zzz = 1"), format!("{key} = [{{ zzz = 1 }}]")] {
-                assert!(ScenarioFile::parse(&text, &[]).is_err(), "{text}");
-            }
-        }
-    }
-}

@@ -15,6 +15,23 @@ fn are_equal(one: &Scenario, other: &Scenario) -> bool {
 }
 
 #[test]
+fn no_section_accepts_an_unknown_key() {
+    let error = |text: &str| Scenario::parse(text, &[]).unwrap_err().to_string();
+    // The message for an unknown key lists all keys and sections at the top of a file.
+    let message = error("zzzzzzzz = 1");
+    let keys = Vec::from_iter(message.split_once("one of ").unwrap().1.split(", "));
+    assert!(keys.contains(&"radio") && keys.contains(&"nodes"));
+    for key in keys {
+        for value in ["{ zzz = 1 }", "[{ zzz = 1 }]"] {
+            let mut file: toml::Table = MINIMAL.parse().unwrap();
+            file.insert(key.into(), value.parse().unwrap());
+            let message = error(&file.to_string());
+            assert!(message.starts_with(key), "{key} = {value}: {message}");
+        }
+    }
+}
+
+#[test]
 fn an_error_names_the_key_the_cause_and_the_remedy() {
     #[rustfmt::skip]
     let cases: &[(&[&str], &str, &str, &str)] = &[
