@@ -13,8 +13,6 @@ pub(crate) const DURATION_S: u32 = 90 * 60;
 /// The time of one last command to each node. By then the site has had hours to recover.
 pub(crate) const PROBE_S: u32 = DURATION_S + 3 * 3600;
 
-const DRAIN: &str = "4h";
-
 /// The random numbers, and what has been drawn of the site so far.
 struct Draw {
     random: Rand32,
@@ -34,7 +32,7 @@ pub(crate) fn schedule(seed: u64) -> Table {
         pushing: Vec::new(),
         random,
     };
-    let mut text = format!("duration = '{DURATION_S}s'\ndrain = '{DRAIN}'\nseed = {seed}\n");
+    let mut text = format!("duration = '{DURATION_S}s'\nseed = {seed}\n");
     if draw.gateways == 2 {
         text += "gateways = [{}, { position = '200m' }]\n";
     }
@@ -48,8 +46,15 @@ pub(crate) fn schedule(seed: u64) -> Table {
     let nodes = Vec::from_iter((1..=draw.nodes).map(|number| draw.node(number)));
     let faults = Vec::from_iter((0..1 + draw.below(5)).map(|_| draw.fault()));
     let mut commands = Vec::from_iter((0..draw.below(4)).map(|_| draw.command()));
+    // The last command needs about eight downlink slots, or radio loss alone would sometimes stop
+    // it. A node that has been set to 15 minutes has fewer slots, so it gets more time.
+    let (lifetime, drain) = match commands.iter().any(|it| it.contains("interval=15m")) {
+        true => ("135m", "330m"),
+        false => ("45m", "4h"),
+    };
+    text += &format!("drain = '{drain}'\n");
     commands.push(format!(
-        "at = '{PROBE_S}s', call = 'led', argument = 'on', lifetime = '45m'"
+        "at = '{PROBE_S}s', call = 'led', argument = 'on', lifetime = '{lifetime}'"
     ));
     let updates = draw.pick(&[0, 0, 0, 1, 1, 2]);
     let updates = Vec::from_iter((0..updates).map(|index| draw.update(index)));
