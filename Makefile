@@ -42,11 +42,14 @@ test: ## Install the test tools, then run lint, type checks and tests
 test-rust:
 	nice $(MAKE) --jobs=1 lint check-rust
 
+# The two groups of outside-in tests are chosen to take about equally long.
+BESIDE_RENODE := tests/experiments tests/install
+
 test-host:
-	$(PYTHON) -m pytest --ignore=tests/mininet --ignore=tests/renode
+	$(PYTHON) -m pytest $(addprefix --ignore=,tests/mininet tests/renode $(BESIDE_RENODE))
 
 test-renode:
-	$(PYTHON) -m pytest tests/renode
+	$(PYTHON) -m pytest tests/renode $(BESIDE_RENODE)
 
 # The update in Renode takes longest and mostly waits, so it runs beside the other checks.
 test-long: ## Run the checks that are too slow for `test`
