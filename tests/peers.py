@@ -1,6 +1,7 @@
 """Things for the command to talk to, none of which shares code with it."""
 
 import asyncio
+import contextlib
 import os
 import pty
 import select
@@ -78,9 +79,10 @@ class App:
         wait_until(lambda: self._run(self._app.register(prefix)), f"registration of {prefix}")
 
     def close(self):
-        if self._thread.is_alive():
+        # If the forwarder has hung up, the loop is already closed and refuses the call.
+        with contextlib.suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._app.shutdown)
-            self._thread.join(DEADLINE)
+        self._thread.join(DEADLINE)
 
 
 class Stream:
